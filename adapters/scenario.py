@@ -1,0 +1,125 @@
+"""What an adapter is asked to do, and what it saw: plain data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+REQUIRED = "<required>"
+"""Stands for the default of an option that has none."""
+
+
+class Unsupported(Exception):
+    """The target cannot express the scenario."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One run. Steps count from 0, and the parameters are flattened and joined into one vector.
+
+    A schedule's scenario has no parameters: `gradients` only gives the number of steps.
+    """
+
+    theta0: np.ndarray
+    gradients: np.ndarray
+    """One row a step."""
+    shapes: list[list[int]] = field(default_factory=list)
+    """How the vector splits into tensors. Empty means one vector."""
+    lanes: np.ndarray | None = None
+    """For big tensors: the column of `theta0` and `gradients` that each element repeats."""
+    curvature: np.ndarray | None = None
+    """Adds curvature · θ to each gradient: a quadratic with a diagonal Hessian."""
+    thetas: np.ndarray | None = None
+    """Overwrites θ before each step, so that rounding does not accumulate."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Constructor arguments by the target's own names. `betas[1]` is one item of a tuple, and
+    `{"code": …}` is a Python expression for an object, such as an inner optimizer."""
+    lr: np.ndarray | None = None
+    """The rate at each step. None leaves it to the target and its own scheduler."""
+    scheduled: bool = False
+    """Deliver `lr` through the framework's scheduler mechanism, and not by setting it."""
+    changes: dict[str, np.ndarray] = field(default_factory=dict)
+    """Other options that are set before each step."""
+    groups: list[float] = field(default_factory=list)
+    """Puts each tensor in a group of its own, whose rate is `lr` times this factor."""
+    missing: list[int] = field(default_factory=list)
+    """The steps at which the last tensor gets no gradient."""
+    rows: list[list[int]] = field(default_factory=list)
+    """Makes the first tensor's gradient sparse: its row indices at each step. A row that is named
+    several times has its gradient split equally between them."""
+    overflows: list[int] = field(default_factory=list)
+    """Turns loss scaling on, and makes the gradient infinite at these steps."""
+    resume: str = ""
+    """One of `Info.resumes`: before step `steps // 2`, save, build anew and restore in that way."""
+    jump: int = 0
+    """Added to the optimizer's step counter after the first step, to reach late behaviour."""
+    dtype: str = "float32"
+    path: str = "default"
+
+    @property
+    def steps(self) -> int:
+        return len(self.gradients)
+
+    def split(self, vector: np.ndarray) -> list[np.ndarray]:
+        """Fresh tensors from one row of `theta0`, `gradients` or `thetas`."""
+        whole = np.array(vector) if self.lanes is None else vector[self.lanes]
+        tensors, start = [], 0
+        for shape in self.shapes or [[whole.size]]:
+            end = start + math.prod(shape)
+            tensors.append(whole[start:end].reshape(shape))
+            start = end
+        return tensors
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """What a scenario produced."""
+
+    theta: np.ndarray
+    """θ after each step. For a schedule, the rate of each step, then any momentum that it sets."""
+    elements: np.ndarray | None = None
+    """With lanes, the element that each column is. One that is left out equals one of its lane's."""
+    settings: dict[str, np.ndarray] = field(default_factory=dict)
+    """For a recipe, its hyperparameters as the live objects held them: a row a step, a column a tensor."""
+    altered: bool = False
+    """Whether a step wrote into the gradient that it was given."""
+
+
+@dataclass(frozen=True)
+class Path:
+    """One way in which a target executes."""
+
+    name: str
+    traced: bool = False
+    """Each scenario pays for a compilation, so the path gets the few that cover the most."""
+    slow: bool = False
+    """Each step is dear, so the long confirmation is left to a compiled sibling."""
+    on_request: bool = False
+    available: bool = True
+    """False where this machine lacks the hardware."""
+
+
+@dataclass(frozen=True)
+class Info:
+    """What a target offers, read from the installed release."""
+
+    kind: str
+    """`optimizer`, `schedule`, or `recipe` for a user's function whose hyperparameters are its own."""
+    framework: str
+    options: dict[str, Any]
+    """Each option's default, or for a recipe its value. Tuples are split, as in `Scenario.options`."""
+    paths: list[Path]
+    """The first is the one that users get by default."""
+    resumes: list[str] = field(default_factory=list)
+    """The documented ways to save and restore."""
+    stand_ins: dict[str, str] = field(default_factory=dict)
+    """Python expressions for the options that take an object."""
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    """For a recipe, the tensors of the model that it was given, by name."""
+    groups: bool = False
+    """Whether tensors can have rates of their own."""
+    inner_dtype: str = "float32"
+    """The coarsest type that a float32 step was seen to compute in."""

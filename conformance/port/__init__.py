@@ -1,0 +1,1 @@
+"""Ports a recipe to another framework, and proves that the port matches."""

@@ -1,0 +1,1 @@
+"""Findings and results, their files, and their renderings."""
