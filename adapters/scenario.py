@@ -12,6 +12,15 @@ REQUIRED = "<required>"
 """Stands for the default of an option that has none."""
 
 
+RATE_NAMES = ("lr", "learning_rate", "learn_rate", "step_size", "stepsize", "rate", "eta", "alpha")
+"""What optimizers call their learning rate, likeliest first."""
+
+
+def model_shapes(width: int) -> list[list[int]]:
+    """The tensors of a recipe's model: weight and bias of the layers `hidden`, `norm` and `output`."""
+    return [[width, width], [width], [width], [width], [width, width], [width]]
+
+
 class Unsupported(Exception):
     """The target cannot express the scenario."""
 
@@ -20,14 +29,14 @@ class Unsupported(Exception):
 class Scenario:
     """One run. Steps count from 0, and the parameters are flattened and joined into one vector.
 
-    A schedule's scenario has no parameters: `gradients` only gives the number of steps.
+    A scenario with no columns in `gradients` asks only for the rates, of a schedule or of a recipe.
     """
 
     theta0: np.ndarray
     gradients: np.ndarray
     """One row a step."""
     shapes: list[list[int]] = field(default_factory=list)
-    """How the vector splits into tensors. Empty means one vector."""
+    """How the vector splits into tensors. Empty means one vector; a recipe takes `model_shapes`."""
     lanes: np.ndarray | None = None
     """For big tensors: the column of `theta0` and `gradients` that each element repeats."""
     curvature: np.ndarray | None = None
@@ -43,8 +52,8 @@ class Scenario:
     """Deliver `lr` through the framework's scheduler mechanism, and not by setting it."""
     changes: dict[str, np.ndarray] = field(default_factory=dict)
     """Other options that are set before each step."""
-    groups: list[float] = field(default_factory=list)
-    """Puts each tensor in a group of its own, whose rate is `lr` times this factor."""
+    groups: list[dict[str, Any]] = field(default_factory=list)
+    """Puts each tensor in a group with these options of its own. `lr` is a factor of the rate."""
     missing: list[int] = field(default_factory=list)
     """The steps at which the last tensor gets no gradient."""
     rows: list[list[int]] = field(default_factory=list)
@@ -53,9 +62,13 @@ class Scenario:
     overflows: list[int] = field(default_factory=list)
     """Turns loss scaling on, and makes the gradient infinite at these steps."""
     resume: str = ""
-    """One of `Info.resumes`: before step `steps // 2`, save, build anew and restore in that way."""
+    """One of `Info.resumes`: before step `steps // 3`, save, build anew and restore in that way."""
     jump: int = 0
     """Added to the optimizer's step counter after the first step, to reach late behaviour."""
+    compose: str = ""
+    """One of `Info.compositions`: combine the schedule with another in that way."""
+    watch: bool = False
+    """Find out `Trajectory.inner_dtype`."""
     dtype: str = "float32"
     path: str = "default"
 
@@ -86,6 +99,8 @@ class Trajectory:
     """For a recipe, its hyperparameters as the live objects held them: a row a step, a column a tensor."""
     altered: bool = False
     """Whether a step wrote into the gradient that it was given."""
+    inner_dtype: str = ""
+    """A half-precision type that a step computed in although the parameters are wider."""
 
 
 @dataclass(frozen=True)
@@ -117,9 +132,7 @@ class Info:
     """The documented ways to save and restore."""
     stand_ins: dict[str, str] = field(default_factory=dict)
     """Python expressions for the options that take an object."""
-    shapes: dict[str, list[int]] = field(default_factory=dict)
-    """For a recipe, the tensors of the model that it was given, by name."""
-    groups: bool = False
-    """Whether tensors can have rates of their own."""
-    inner_dtype: str = "float32"
-    """The coarsest type that a float32 step was seen to compute in."""
+    compositions: list[str] = field(default_factory=list)
+    """The ways in which a schedule can be combined with another."""
+    rate: str = ""
+    """The option that is its learning rate."""

@@ -79,12 +79,12 @@ class Recording(Struct, frozen=True, array_like=True):
     """A stored trajectory, for behaviour that no trait names."""
 
     columns: int
-    units: int
-    """Its tolerance, in float32 unit roundoffs."""
+    stride: int
+    """The steps in a row. Where there are several, the row is their mean move."""
     altered: bool
     """Whether a step wrote into its gradient."""
     values: bytes
-    """Little-endian float32, a row a step."""
+    """Rows of little-endian float32: θ after the step (or a schedule's rate), then the row's tolerance."""
 
 
 class Environment(Struct, frozen=True):
@@ -111,6 +111,8 @@ class Trait(Struct, frozen=True):
 
     question: str
     answers: dict[str, str]
+    faults: list[str] = []
+    """The answers that no framework intends."""
 
 
 class Exhibit(Struct, frozen=True):

@@ -1,0 +1,40 @@
+"""The frameworks that come with optconform. Nothing here imports one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Framework:
+    """The targets under one prefix, and how to reach them."""
+
+    prefix: str
+    module: str
+    """The adapter's module in this package, or the path of another package's."""
+    needs: tuple[str, ...]
+    """What must be importable."""
+    install: str
+    """What to give pip if it is not."""
+    host: str
+    """Frameworks with the same host share worker processes."""
+    env: dict[str, str] = field(default_factory=dict)
+    unused: tuple[str, ...] = ()
+    """Packages that it imports only if they are there, for features that are not measured."""
+
+
+_DATA = ("pandas", "matplotlib", "sklearn", "scipy", "IPython")
+_ON_TF = {"KERAS_BACKEND": "tensorflow"}
+_NOT_TF = (*_DATA, "jax", "torch")
+
+FRAMEWORKS = [
+    Framework("torch.optim", "pytorch", ("torch",), "torch", "torch"),
+    Framework("tf.keras", "keras", ("tensorflow",), "tensorflow", "tensorflow", _ON_TF, _NOT_TF),
+    Framework("tf.compat.v1.train", "tf_v1", ("tensorflow",), "tensorflow", "tensorflow", _ON_TF, _NOT_TF),
+    Framework("keras", "keras", ("keras", "tensorflow"), "keras tensorflow", "tensorflow", _ON_TF, _NOT_TF),
+    Framework("keras", "keras", ("keras", "jax"), "keras jax", "keras on jax", {"KERAS_BACKEND": "jax"}),
+    Framework("keras", "keras", ("keras", "torch"), "keras torch", "keras on torch", {"KERAS_BACKEND": "torch"}),
+    Framework("tf_keras", "keras", ("tf_keras", "tensorflow"), "tf-keras", "tf_keras", _ON_TF, _NOT_TF),
+    Framework("optax", "optax", ("optax",), "optax", "optax"),
+]
+OCTAVE = Framework("", "simplenn", (), "", "octave")

@@ -1,0 +1,253 @@
+"""optax: transformations eagerly and under `jit`, and schedules."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from . import signatures
+from .base import Adapter, Rates, Recipe, Run, Sparse, members
+from .scenario import Info, Path, Scenario, Unsupported, model_shapes
+
+_INNER = "optax.sgd(0.125, momentum=0.5)"
+_FIRST = "lambda params: {name: name == 'p0' for name in params}"
+_STAND_INS = {
+    **dict.fromkeys(["inner", "opt", "optimizer", "tx", "base_optimizer", "fast_optimizer"], _INNER),
+    **dict.fromkeys(["mask", "freeze_mask", "weight_decay_mask"], _FIRST),
+    "adv_optimizer": "optax.sgd(0.25)",
+    "*args": f"[optax.clip(0.5), {_INNER}]",
+    "inner_factory": "optax.sgd",
+    "transforms": f"{{True: {_INNER}, False: optax.sgd(0.25)}}",
+    "param_labels": _FIRST,
+    "step_size_fn": "lambda count: 1 / (count + 2)",
+    "should_transform_fn": "lambda step, **_: step % 2 == 0",
+    "schedules": "[optax.linear_schedule(0.5, 0.25, 4), optax.constant_schedule(0.125), optax.linear_schedule(1, 0, 8)]",
+    "boundaries_and_scales": "{3: 0.5, 7: 0.5}",
+    "cosine_kwargs": "[dict(init_value=0, peak_value=0.5, warmup_steps=2, decay_steps=n) for n in (6, 12)]",
+    "key": "jax.random.PRNGKey(0)",
+}
+_LAYERS = [("hidden", "kernel"), ("hidden", "bias"), ("norm", "scale"), ("norm", "bias"), ("output", "kernel"), ("output", "bias")]
+
+
+def _returns(target: Any) -> str:
+    with contextlib.suppress(ValueError):
+        return str(inspect.signature(target).return_annotation)
+    return ""
+
+
+def _is_transformation(thing: Any) -> bool:
+    return callable(getattr(thing, "init", None)) and callable(getattr(thing, "update", None))
+
+
+def _is_schedule(target: Any) -> bool:
+    return bool(re.search(r"Schedule|^\S*Callable(?!.*Transformation)", _returns(target))) and "schedule" in target.__module__
+
+
+def _captured(function: Any, params: Any, found: dict[str, Any], mask: Any = True) -> dict[str, Any]:
+    """Collects the hyperparameters that a transformation's closures hold: optax keeps them nowhere else."""
+    cells = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
+    if cells.get("mask") is not None and "inner" in cells:
+        mask = cells["mask"](params) if callable(cells["mask"]) else cells["mask"]
+        mask = jax.tree_util.tree_map(lambda flag, sub: jax.tree_util.tree_map(lambda _: flag, sub), mask, params)
+    for name, value in cells.items():
+        if name == "step_size_fn":
+            found["lr"] = lambda count, scale=value: -scale(count)
+        elif name in ("step_size", "learning_rate", "lr") and isinstance(value, (int, float)):
+            found["lr"] = -value if name == "step_size" else value
+        elif isinstance(value, (bool, int, float)):
+            name = "momentum" if name == "decay" and "nesterov" in cells else name
+            each = value if mask is True else [value * mask[layer][kind] for layer, kind in _LAYERS]
+            found[name] = np.add(found.get(name, 0), each).tolist() if name == "weight_decay" else each
+        else:
+            for item in value if type(value) in (tuple, list) else [value]:
+                if name not in ("init_fns", "mask", "mask_pytree"):
+                    _captured(getattr(item, "update", item), params, found, mask)
+    return found
+
+
+class OptaxRun(Run):
+    events: ClassVar = {"scheduled", "changes", "missing", "rows", "overflows", "resume", "jump"}
+
+    def __init__(self, target: Any, scenario: Scenario) -> None:
+        super().__init__(target, scenario)
+        if self.is_recipe and scenario.lr is not None:
+            raise Unsupported("an optax recipe's rate cannot be set from outside")
+        jax.config.update("jax_enable_x64", scenario.dtype == "float64")
+        self.dtype, self.now, self.count = jnp.dtype(scenario.dtype), {}, 0  # type: ignore[var-annotated]
+        self.paired = self.extras = False
+        self.write(scenario.split(scenario.theta0))
+        self.fixed = self.target(self.params, self.params)[0] if self.is_recipe else self.make({})
+        self.state = self.fixed.init(self.params)
+        self.paired = type(self.state).__name__ == "LookaheadState"  # it wants fast and slow parameters
+        self.write(scenario.split(scenario.theta0))
+        self.update = jax.jit(self.updated) if scenario.path == "jit" else self.updated
+
+    def make(self, now: dict[str, Any]) -> Any:
+        """The transformation with these values. It is a pure function, so a new one can take over the state."""
+        scenario, rate = self.scenario, now.get("lr")
+        if scenario.scheduled:
+            table = jnp.asarray(scenario.lr)
+            rate = lambda count: table[count]  # noqa: E731
+        flat = {**signatures.with_rate(self.target, scenario, rate), **{k: now[k] for k in now.keys() - {"lr"}}}
+        made = signatures.construct(self.target, flat, {"optax": optax, "jax": jax})
+        made = made if _is_transformation(made) else made(0.125, 0.5)  # a wrapper of a factory
+        return optax.apply_if_finite(made, 99) if scenario.overflows else made
+
+    def tree(self, tensors: list[Any]) -> Any:
+        if not self.is_recipe:
+            return {f"p{i}": tensor for i, tensor in enumerate(tensors)}
+        tree: dict[str, Any] = {}
+        for (layer, kind), tensor in zip(_LAYERS, tensors):
+            tree.setdefault(layer, {})[kind] = tensor
+        return tree
+
+    def tensor(self, values: Any) -> Any:
+        if isinstance(values, Sparse):
+            raise Unsupported("optax has no sparse gradients")
+        return None if values is None else jax.device_put(values.astype(self.dtype))
+
+    def read(self) -> list[np.ndarray]:
+        params = self.params.fast if self.paired else self.params
+        return [np.asarray(params[a][b]) for a, b in _LAYERS] if self.is_recipe else [np.asarray(p) for p in params.values()]
+
+    def write(self, tensors: list[np.ndarray]) -> None:
+        params = self.tree([self.tensor(tensor) for tensor in tensors])
+        self.params: Any = optax.LookaheadParams(params, getattr(self.params, "slow", params)) if self.paired else params
+
+    def set(self, option: str, value: float) -> None:
+        self.now[option] = value
+
+    def updated(self, gradients: Any, state: Any, params: Any, now: dict[str, Any]) -> Any:
+        transformation = self.make(now) if now else self.fixed
+        if not self.extras:
+            try:
+                updates, state = transformation.update(gradients, state, params)
+            except TypeError as error:
+                self.extras = "required keyword" in str(error) or "required positional" in str(error)
+                if not self.extras:
+                    raise
+        if self.extras:
+
+            def bowl(point: Any) -> Any:
+                """A loss whose gradient at θ is the scripted one."""
+                moves = jax.tree_util.tree_map(lambda p, q, g: ((p - q) * ((p - q) / 2 + g)).sum(), point, params, gradients)
+                return 1 + sum(jax.tree_util.tree_leaves(moves))
+
+            extras = {"value": bowl(params), "grad": gradients, "value_fn": bowl, "obj_fn": bowl}
+            updates, state = transformation.update(gradients, state, params, **extras)
+        return optax.apply_updates(params, updates), state
+
+    def step(self, gradients: list[Any]) -> None:
+        given = self.tree([self.tensor(g) for g in gradients])
+        self.params, self.state = self.update(given, self.state, self.params, self.now)
+        self.count += 1
+
+    def options(self) -> dict[str, Any]:
+        """A recipe's hyperparameters, each a number or a function of the step."""
+        if not hasattr(self, "captured"):
+            cells = inspect.getclosurevars(self.fixed.update).nonlocals if inspect.isfunction(self.fixed.update) else {}
+            if "inner_factory" in cells:  # inject_hyperparams
+                given = {k: v for name in ("other_hps", "numeric_hps", "sched_hps") for k, v in cells.get(name, {}).items()}
+                given = {k: getattr(v, "schedule_fn", v) for k, v in {**self.state.hyperparams, **given}.items()}
+                schedules = {k: v for k, v in given.items() if k in cells.get("sched_hps", ())}
+                first = {k: float(v(0) if k in schedules else v) if k in self.state.hyperparams else v for k, v in given.items()}
+                self.captured = _captured(cells["inner_factory"](**first).update, self.params, {})
+                self.captured.update({"lr" if k == "learning_rate" else k: v for k, v in schedules.items()})
+            else:
+                self.captured = _captured(self.fixed.update, self.params, {})
+        return self.captured
+
+    def settings(self) -> dict[str, Any]:
+        count = jnp.asarray(self.count, "int32")
+        return {name: float(value(count)) if callable(value) else value for name, value in self.options().items()}
+
+    def rates(self) -> dict[str, np.ndarray]:
+        steps, settings = jnp.arange(self.scenario.steps, dtype="int32"), {}
+        for name, value in self.options().items():
+            if callable(value):
+                try:
+                    value = np.asarray(jax.vmap(value)(steps))[:, None]
+                except jax.errors.JAXTypeError:  # it branches in Python
+                    value = [[float(value(k))] for k in range(len(steps))]
+            settings[name] = np.zeros((len(steps), 1)) + value
+        return settings
+
+    def resume(self, method: str) -> None:
+        def through_numpy(leaf: Any) -> Any:
+            is_key = jnp.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+            return leaf if is_key else jnp.asarray(np.array(leaf))
+
+        saved = [through_numpy(leaf) for leaf in jax.tree_util.tree_leaves(self.state)]
+        self.fixed = self.target(self.params, self.params)[0] if self.is_recipe else self.make({})
+        self.state = jax.tree_util.tree_unflatten(jax.tree_util.tree_structure(self.fixed.init(self.params)), saved)
+
+    def jump(self, steps: int) -> None:
+        def jumped(path: Any, leaf: Any) -> Any:
+            return leaf + steps if getattr(path[-1], "name", "") == "count" else leaf
+
+        self.state = jax.tree_util.tree_map_with_path(jumped, self.state)
+
+
+def descent(learning_rate: Any) -> Any:
+    def update(gradients: Any, state: Any, params: Any) -> Any:
+        return jax.tree_util.tree_map(lambda g: -learning_rate * g, gradients), state
+
+    return optax.GradientTransformation(lambda _: (), update)
+
+
+class OptaxAdapter(Adapter):
+    def versions(self) -> dict[str, str]:
+        return {"optax": optax.__version__, "jax": jax.__version__}
+
+    def targets(self) -> dict[str, Any]:
+        found = members("optax", optax, ["", "contrib"])
+        return {name: target for name, target in found.items() if self.makes_one(target)}
+
+    def makes_one(self, target: Any) -> bool:
+        if inspect.isclass(target):
+            return _is_transformation(target) and not issubclass(target, tuple) and "opt" in signatures.options(target)
+        if "_empty" in _returns(target):  # no annotation says what it returns
+            with contextlib.suppress(Exception):
+                return _is_transformation(target())
+        return "GradientTransformation" in _returns(target) or _is_schedule(target)
+
+    def owns(self, thing: Any) -> bool:
+        return not inspect.isclass(thing) and _is_transformation(thing)
+
+    def sample(self, recipe: Recipe) -> Any:
+        params = {layer: {} for layer, _ in _LAYERS}  # type: ignore[var-annotated]
+        for (layer, kind), shape in zip(_LAYERS, model_shapes(2)):
+            params[layer][kind] = jnp.zeros(shape)
+        return recipe(params, params)[0]
+
+    def describe(self, target: Any) -> Info:
+        paths = [Path("default", slow=True), Path("jit", traced=True)]
+        if isinstance(target, Recipe):
+            settings = OptaxRun(target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))).settings()
+            options = {name: np.max(value).item() for name, value in settings.items()}
+            return Info("recipe", "optax", options, paths, ["leaves"], rate="lr")
+        options = signatures.options(target)
+        if _is_schedule(target):
+            return Info("schedule", "optax", options, [Path("default")], stand_ins=_STAND_INS)
+        rate = "learning_rate" if "learning_rate" in options else ""
+        return Info("optimizer", "optax", options, paths, ["leaves"], _STAND_INS, rate=rate)
+
+    def start(self, target: Any, scenario: Scenario) -> Any:
+        if isinstance(target, Recipe) or not _is_schedule(target):
+            return OptaxRun(target, scenario)
+        jax.config.update("jax_enable_x64", False)
+        schedule = signatures.construct(target, scenario.options, {"optax": optax})
+        return Rates(lambda k: schedule(jnp.asarray(k, "int32")), scenario)
+
+    def control(self) -> Any:
+        return descent
+
+
+ADAPTER = OptaxAdapter

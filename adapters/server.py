@@ -1,0 +1,107 @@
+"""Answers the requests of a measurement, in a worker or in the caller's own process."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib
+import importlib.util
+import pathlib
+import random
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from . import own
+from .base import Adapter
+from .frameworks import Framework
+from .scenario import Scenario, Unsupported
+
+
+class Server:
+    """Each public method is a request. Arguments and answers are plain data and arrays."""
+
+    def __init__(self) -> None:
+        self.adapters: dict[tuple[str, str], Adapter] = {}
+        self.opened: dict[str, tuple[Adapter, Any]] = {}
+        self.stage = ""
+
+    def handle(self, request: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Returns `{"result": …}`, or what was `raised` at which `stage`."""
+        self.stage = "build"
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return {"result": getattr(self, request)(**arguments)}
+        except (Exception, SystemExit) as error:
+            ours = isinstance(error, (Unsupported, own.NotATarget))
+            stage = "unsupported" if isinstance(error, Unsupported) else self.stage
+            return {"raised": "" if ours else type(error).__name__, "message": str(error), "stage": stage}
+
+    def adapter(self, framework: Framework) -> Adapter:
+        key = framework.module, framework.prefix
+        if key not in self.adapters:
+            self.adapters[key] = _adapter_module(framework.module).ADAPTER(framework.prefix)
+        return self.adapters[key]
+
+    def discover(self, framework: dict[str, Any]) -> list[str]:
+        """The names of a framework's targets."""
+        with _hidden(framework["unused"]):
+            adapter = self.adapter(Framework(**framework))
+            targets = adapter.targets()
+        adapter.by_backend = True
+        self.opened.update({name: (adapter, target) for name, target in targets.items()})
+        return sorted(targets)
+
+    def open(self, name: str, frameworks: list[dict[str, Any]], source: Any = None) -> dict[str, Any]:
+        """Describes a target. `source` is a user's own: its `file.py:name`, its `.m` file, or the object."""
+        known = [Framework(**framework) for framework in frameworks]
+        if source is None and name not in self.opened:
+            self.discover(frameworks[0])
+        elif source == "<control>":
+            self.opened[name] = self.adapter(known[0]), self.adapter(known[0]).control()
+        elif isinstance(source, str) and source.endswith(".m"):
+            self.opened[name] = self.adapter(known[0]), pathlib.Path(source).resolve()
+        elif source is not None:
+            self.opened[name] = own.adopt(own.load(source) if isinstance(source, str) else source, known, self.adapter)
+        adapter, target = self.opened[name]
+        versions = {**adapter.versions(), "numpy": np.__version__}
+        return {"info": dataclasses.asdict(adapter.describe(target)), "versions": versions}
+
+    def play(self, name: str, scenario: dict[str, Any]) -> dict[str, Any]:
+        """Runs a scenario on an open target."""
+        adapter, target = self.opened[name]
+        random.seed(0)
+        np.random.seed(0)
+        run = adapter.start(target, Scenario(**scenario))
+        self.stage = "step"
+        return vars(run.play())
+
+
+@contextlib.contextmanager
+def _hidden(names: list[str]) -> Iterator[None]:
+    """Makes these packages look absent for a while."""
+    hidden = [name for name in names if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+def _adapter_module(module: str) -> Any:
+    if not module.endswith(".py"):
+        return importlib.import_module(f"{__package__}.{module}")
+    # Another package's adapter imports this one by its public name, which a worker does not have.
+    for name in ("", ".adapters", ".adapters.base", ".adapters.scenario", ".adapters.signatures"):
+        private = __package__ + name.replace(".adapters", "")
+        sys.modules.setdefault("optconform" + name, importlib.import_module(private))
+    spec = importlib.util.spec_from_file_location("_optconform_plugin", module)
+    assert spec and spec.loader
+    sys.modules[spec.name] = loaded = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(loaded)
+    return loaded

@@ -1,0 +1,97 @@
+"""Reads a constructor's options as flat plain data, and calls it with such data."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from .scenario import RATE_NAMES, REQUIRED, Scenario
+
+_THROUGH_KWARGS = ("lr", "decay", "clipnorm", "clipvalue", "global_clipnorm")
+"""Options that releases have accepted through `**kwargs` alone, where no signature shows them."""
+
+
+@functools.cache
+def _defaults(target: Any) -> dict[str, Any]:
+    constructors = [target]
+    if inspect.isclass(target):
+        constructors = [vars(base)["__init__"] for base in target.__mro__[:-1] if "__init__" in vars(base)]
+    defaults: dict[str, Any] = {}
+    for constructor in constructors:
+        options = list(inspect.signature(constructor).parameters.values())[inspect.isclass(target) :]
+        only_forwards = all(option.kind in (option.VAR_POSITIONAL, option.VAR_KEYWORD) for option in options)
+        own = not defaults  # a subclass supplies what its bases require
+        for option in options:
+            if option.kind is option.VAR_POSITIONAL and not inspect.isclass(target):
+                defaults["*" + option.name] = REQUIRED
+            elif option.default is not option.empty:
+                defaults.setdefault(option.name, option.default)
+            elif own and not only_forwards and option.kind not in (option.VAR_KEYWORD, option.VAR_POSITIONAL):
+                defaults[option.name] = REQUIRED
+        if not any(option.kind is option.VAR_KEYWORD for option in options):
+            return defaults
+    return {**defaults, **{name: None for name in _THROUGH_KWARGS if name not in defaults}}
+
+
+def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Splits tuples into `name[i]`, and replaces what is not plain data by `<object>`."""
+    flat = {}
+    for name, value in values.items():
+        if type(value) in (tuple, list) and value:
+            flat.update(flatten({f"{name}[{i}]": item for i, item in enumerate(value)}))
+        elif value is None or isinstance(value, (bool, int, float, str)):
+            flat[name] = value
+        else:
+            flat[name] = REQUIRED if "required" in repr(value) else "<object>"
+    return flat
+
+
+def numbers(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The numbers and flags among `values`, flattened."""
+    return {name: value for name, value in flatten(values).items() if isinstance(value, (bool, int, float))}
+
+
+def options(target: Any, skip: int = 0) -> dict[str, Any]:
+    """Every option with its default, inherited ones too, apart from the first `skip`."""
+    return flatten(dict(list(_defaults(target).items())[skip:]))
+
+
+def rate_option(names: Mapping[str, Any]) -> str:
+    """Which of these options is the learning rate; empty if none is."""
+    usual = [name for name in names if name in RATE_NAMES[:2]]
+    if usual == ["lr"] and names["lr"] is None and "decay" in names:
+        usual = []  # only a guess of `_THROUGH_KWARGS`
+    return next(iter(usual + [name for name in RATE_NAMES[2:] if name in names]), "")
+
+
+def join(flat: Mapping[str, Any], whole: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse of `flatten`: `whole` supplies the items of a tuple that `flat` lacks."""
+    joined: dict[str, Any] = {}
+    for key, value in flat.items():
+        name, _, index = key.rstrip("]").partition("[")
+        if index:
+            items = list(joined.get(name, whole[name]))
+            items[int(index)] = value
+            value = tuple(items)
+        joined[name] = value
+    return joined
+
+
+def construct(target: Any, flat: Mapping[str, Any], namespace: dict[str, Any], *first: Any) -> Any:
+    """Calls `target`. The expressions among the options are evaluated in `namespace`."""
+    keywords = {
+        name: eval(value["code"], dict(namespace)) if isinstance(value, dict) else value
+        for name, value in join(flat, _defaults(target)).items()
+    }
+    starred = [item for name in list(keywords) if name.startswith("*") for item in keywords.pop(name)]
+    return target(*first, *starred, **keywords)
+
+
+def with_rate(target: Any, scenario: Scenario, rate: Any = None) -> dict[str, Any]:
+    """The scenario's options and, where it dictates the rate, `rate` or a first value for it."""
+    if scenario.lr is None:
+        return dict(scenario.options)
+    rate = float(scenario.lr.max()) if rate is None else rate
+    return {**scenario.options, rate_option(options(target)) or "lr": rate}

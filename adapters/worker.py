@@ -1,0 +1,46 @@
+"""A worker process. It is run as a script, by an interpreter that need not have optconform."""
+
+import sys
+
+
+def main() -> None:
+    if sys.path and sys.path[0] and __file__.startswith(sys.path[0]):
+        del sys.path[0]  # this folder, whose `keras.py` and `optax.py` would hide the real ones
+
+    import gc
+    import importlib
+    import importlib.util
+    import os
+    import queue
+    import threading
+
+    # Keep the two pipes private, so that nothing a framework prints or reads can touch them.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    gc.set_threshold(200_000)  # importing a framework makes millions of objects that all stay
+
+    package = "_optconform_adapters"
+    spec = importlib.util.spec_from_file_location(package, os.path.join(os.path.dirname(__file__), "__init__.py"))
+    assert spec and spec.loader
+    sys.modules[package] = importlib.util.module_from_spec(spec)
+    wire = importlib.import_module(package + ".wire")
+    server = importlib.import_module(package + ".server").Server()
+    inbox: queue.SimpleQueue = queue.SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                inbox.put(wire.receive(requests))
+        finally:
+            os._exit(0)  # the tool has gone, so stop even in the middle of a step that hangs
+
+    threading.Thread(target=listen, daemon=True).start()
+    replies.write(b"\n" + wire.GREETING)
+    replies.flush()
+    while True:
+        wire.send(replies, server.handle(*inbox.get()))
+
+
+if __name__ == "__main__":
+    main()
