@@ -317,7 +317,7 @@ class TorchAdapter(Adapter):
             return Info("schedule", "torch", options, [Path("default")], resumes, _STAND_INS, composed)
         options = signatures.options(target, skip=1)
         rate = signatures.rate_option(options)
-        return Info("optimizer", "torch", options, self.paths(options), ["state_dict", "deepcopy"], rate=rate)
+        return Info("optimizer", "torch", options, self.paths(options), ["state_dict", "deepcopy"], groups=True, rate=rate)
 
     def paths(self, options: dict[str, Any]) -> list[Path]:
         return [

@@ -134,5 +134,7 @@ class Info:
     """Python expressions for the options that take an object."""
     compositions: list[str] = field(default_factory=list)
     """The ways in which a schedule can be combined with another."""
+    groups: bool = False
+    """Whether tensors can have options of their own."""
     rate: str = ""
     """The option that is its learning rate."""

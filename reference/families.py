@@ -125,6 +125,7 @@ _RULES = {"momentum-rule": ("rule-1", "rule-2"), "nesterov": ("stored", "ignored
 _ROOT = ("outside-root", "inside-root", "none")
 _INITIAL = {"initial-accumulator": ("0", "0.1", "1")}
 _SQUARES = {"sparse-repeats": ("summed", "squared-apart")}
+_LINEAR = {"sparse-repeats": ("summed",)}
 _COUNTS = {"step-count": ("per-tensor", "shared"), "overflow-count": ("uncounted", "counted")}
 _ADAM = {"epsilon": (*_ROOT, "before-correction"), **_SQUARES, **_COUNTS}
 
@@ -137,6 +138,7 @@ FAMILIES = {
             ("momentum", "nesterov", "dampening"),
             {
                 **_RULES,
+                **_LINEAR,
                 "dampening": ("from-step-2", "from-step-1", "ignored"),
                 "zero-rate": ("applied", "skipped"),
                 "zero-momentum": ("reset", "returns"),
@@ -163,7 +165,7 @@ FAMILIES = {
             "adamax",
             adamax,
             ("beta1", "beta2", "eps"),
-            {"epsilon": ("inside-maximum", "outside-maximum", "none"), **_COUNTS},
+            {"epsilon": ("inside-maximum", "outside-maximum", "none"), **_LINEAR, **_COUNTS},
         ),
         Family(
             "rmsprop",
@@ -173,6 +175,6 @@ FAMILIES = {
         ),
         Family("adagrad", adagrad, ("eps", "initial", "lr_decay"), {"epsilon": _ROOT, **_INITIAL, **_SQUARES}),
         Family("adadelta", adadelta, ("rho", "eps"), _SQUARES),
-        Family("lion", lion, ("beta1", "beta2"), {}),
+        Family("lion", lion, ("beta1", "beta2"), _LINEAR),
     ]
 }

@@ -133,6 +133,12 @@ TRAITS = {
         "repeats",
         faults=("squared-apart",),
     ),
+    "overflow-step": Trait(
+        "What does loss scaling do with an infinite gradient?",
+        {"skipped": "θ and the state stay as they are"},
+        "overflow",
+        shared=True,
+    ),
     "overflow-count": Trait(
         "Does t advance in a step that loss scaling skips?",
         {"uncounted": "the skipped step leaves t as it is", "counted": "the skipped step advances t"},
@@ -150,6 +156,39 @@ TRAITS = {
         {"step-0": "update k uses η(k − 1)", "step-1": "update k uses η(k)", "lags": "update k uses η(k − 2)"},
         "scheduled",
         shared=True,
+    ),
+    "look-ahead": Trait(
+        "On a quadratic, is its Nesterov the textbook method that takes the gradient at θ + αv?",
+        {
+            "equals-textbook": "its θ is the textbook's look-ahead point θ + αv",
+            "differs": "it follows the stored form, which here is another method",
+        },
+    ),
+    "arithmetic": Trait(
+        "With float64 parameters, how precise is the step?",
+        {"float64": "exact to float64 rounding", "float32": "some part of it is only as precise as float32"},
+    ),
+    "inputs": Trait(
+        "Does a step leave its gradient as it was?",
+        {"untouched": "the gradient is only read", "overwritten": "the step writes into the gradient"},
+        faults=("overwritten",),
+    ),
+    "confirmation": Trait(
+        "Does the rule that the other answers name predict a run with everyday values?",
+        {"confirmed": "every entry is within its rounding bound"},
+    ),
+    "family": Trait("Which family of update rules does it follow?", {}),
+    "default": Trait("What is the option's value when none is given?", {}),
+    "recording": Trait("What trajectory does it take?", {}),
+    "path-agreement": Trait(
+        "Does this path compute what the target's first path does?",
+        {"agrees": "the same answers and recordings", "disagrees": "the result depends on the path"},
+        faults=("disagrees",),
+    ),
+    "shape": Trait("Does the schedule follow this closed form?", {"follows": "every rate is within its bound"}),
+    "cycles-momentum": Trait(
+        "Does the schedule also set the momentum?",
+        {"no": "it sets only the rate", "yes": "it overwrites the optimizer's momentum at each step"},
     ),
     "staircase": Trait(
         "Does the rate fall at every step, or in stairs?",

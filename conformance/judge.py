@@ -1,0 +1,129 @@
+"""Holds a trajectory against every candidate rule, and says what that shows about each trait."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from optconform.reference.bounded import Bounded
+from optconform.reports.model import Gap, Number, Status
+
+SEPARATION = 100
+"""How many bounds away every rival must be for an answer to be identified."""
+UNDECIDABLE = 0.1
+"""The largest share of a fit's entries that may be undecidable."""
+_CURVE = 24
+
+Answers = Mapping[str, str]
+
+
+def number(value: Any) -> Number:
+    return float(value) if np.isfinite(value) else None
+
+
+class Fit:
+    """How well some expected values, each with its bound, account for the observed ones."""
+
+    def __init__(self, observed: np.ndarray, expected: np.ndarray, bound: Any, columns: Any = None, broken: Any = None) -> None:
+        """`broken` marks the entries that cannot fit; by default, those that are not finite."""
+        self.observed, self.expected, self.columns = observed, expected, columns
+        self.bound = np.broadcast_to(bound, observed.shape)
+        decidable = np.isfinite(expected + self.bound)
+        with np.errstate(all="ignore"):
+            self.errors = np.where(decidable & (observed != expected), np.abs(observed - expected), 0)
+            self.ratios = np.where(self.errors == 0, 0, self.errors / self.bound)
+        self.ratios[~np.isfinite(observed) if broken is None else broken] = np.inf
+        self.ratios[np.isnan(self.ratios)] = 0
+        self.margin = float(self.ratios.max())
+        self.fits = self.margin <= 1 and decidable.mean() >= 1 - UNDECIDABLE
+
+    @property
+    def step(self) -> int:
+        """The first step that diverges or, if none does, the one that comes nearest."""
+        return int((self.ratios > 1 if self.margin > 1 else self.ratios).max(axis=1).argmax())
+
+    def gap(self, curves: bool = True) -> Gap:
+        step = self.step
+        at = step, int(self.ratios[step].argmax())
+        start = max(0, min(step - _CURVE // 2, len(self.observed) - _CURVE))
+        window = slice(start, start + _CURVE * curves), at[1]
+        return Gap(
+            step + 1,
+            int(at[1] if self.columns is None else self.columns[at[1]]),
+            *(number(values[at]) for values in (self.observed, self.expected, self.bound)),
+            number(self.errors.max()),
+            number(self.margin),
+            start + 1,
+            *([number(value) for value in values[window]] for values in (self.observed, self.expected)),
+        )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The parts of a finding that the judge decides."""
+
+    status: Status
+    answer: str
+    gap: Gap
+    rivals: dict[str, Gap]
+    detail: str = ""
+
+
+class Trial:
+    """One trajectory against every combination of the answers that are still open."""
+
+    def __init__(
+        self,
+        observed: np.ndarray,
+        choices: Mapping[str, Sequence[str]],
+        expect: Callable[[Answers], Bounded],
+        columns: Any = None,
+        still: np.ndarray | None = None,
+    ) -> None:
+        """`still` is what would have been observed had the target done nothing."""
+        self.choices, self.candidates = choices, []
+        for combination in itertools.product(*choices.values()):
+            answers = dict(zip(choices, combination, strict=True))
+            expected = expect(answers)
+            bound = expected.error + expected.precision.floor
+            self.candidates.append((answers, Fit(observed, expected.value, bound, columns)))
+        self.fitting = [(answers, fit) for answers, fit in self.candidates if fit.fits]
+        self.best = self._best(self.candidates)
+        self.vacuous = still is not None and self.best.fits and Fit(observed, still, self.best.bound).margin <= 1
+
+    @staticmethod
+    def _best(candidates: Sequence[tuple[Answers, Fit]]) -> Fit:
+        """One that fits or, failing that, the one that holds out longest."""
+        fits = [fit for _, fit in candidates]
+        return next((fit for fit in fits if fit.fits), None) or min(fits, key=lambda fit: (-fit.step, fit.margin))
+
+    def open_answers(self, trait: str) -> list[str]:
+        """The answers to a trait that fit."""
+        return list(dict.fromkeys(answers[trait] for answers, _ in self.fitting))
+
+    def overall(self, answer: str) -> Verdict:
+        """Whether any candidate fits at all."""
+        if not self.fitting:
+            gap = self.best.gap()
+            what = "is not finite" if gap.observed is None else "leaves every candidate"
+            detail = f"The trajectory {what} at step {gap.step}, coordinate {gap.coordinate}."
+            return Verdict("unknown", "none", gap, {}, detail)
+        if self.vacuous:
+            return Verdict("indistinguishable", f"{answer} | does-nothing", self.best.gap(), {})
+        return Verdict("identified", answer, self.best.gap(curves=False), {})
+
+    def verdict(self, trait: str) -> Verdict:
+        """What the trial shows about one trait."""
+        near, rivals = [], {}
+        for answer in self.choices[trait]:
+            own = [(answers, fit) for answers, fit in self.candidates if answers[trait] == answer]
+            nearest = min((fit for _, fit in own), key=lambda fit: fit.margin)
+            if self.fitting and nearest.margin < SEPARATION:
+                near.append(answer)
+            else:
+                rivals[answer] = (nearest if self.fitting else self._best(own)).gap()
+        whole = self.overall(" | ".join(near))
+        status = "indistinguishable" if len(near) > 1 else whole.status
+        return Verdict(status, whole.answer, whole.gap, rivals, whole.detail)
