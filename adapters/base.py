@@ -19,6 +19,9 @@ class Sparse:
     values: np.ndarray
     dense: np.ndarray
 
+    def __mul__(self, factor: float) -> Sparse:
+        return Sparse(self.rows, self.values * factor, self.dense * factor)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -52,6 +55,8 @@ class Run:
         self.is_recipe = isinstance(target, Recipe)
         self.thetas: list[np.ndarray] = []
         self.seen: list[dict[str, Any]] = []
+        self.schedules: dict[str, np.ndarray] = {}
+        """`Trajectory.settings`, from a `loop` that does not call `settings` at each step."""
         self.altered = False
         self.inner_dtype = ""
 
@@ -141,7 +146,7 @@ class Run:
             bits = theta.view(f"u{theta.itemsize}")
             elements = np.union1d(first, np.flatnonzero((bits != bits[:, first][:, lanes]).any(axis=0)))
             theta = theta[:, elements]
-        return Trajectory(theta.astype(float), elements, self.stacked(), self.altered, self.inner_dtype)
+        return Trajectory(theta.astype(float), elements, self.schedules or self.stacked(), self.altered, self.inner_dtype)
 
     def stacked(self) -> dict[str, np.ndarray]:
         """What `settings` gave at each step, as blocks with a row a step."""

@@ -19,6 +19,7 @@ _MODULES = ["optimizers", "optimizers.legacy", "optimizers.experimental", "optim
 _INNER = "keras.optimizers.SGD(0.125, momentum=0.5)"
 _STAND_INS = {"inner_optimizer": _INNER, "optimizer_map": f"keras.optimizers.OptimizerMap({_INNER})"}
 _LOSS_SCALE = 8.0
+_MANY = 100
 
 
 class KerasRun(Run):
@@ -99,10 +100,8 @@ class KerasRun(Run):
         return self.tensor(gradient.dense if isinstance(gradient, Sparse) else gradient)
 
     def step(self, gradients: list[Any]) -> None:
-        given = [None if g is None else self.gradient(g) for g in gradients]
-        if self.scenario.overflows and self.adapter.is_keras_3:  # Keras 2 takes them unscaled
-            given = [self.optimizer.scale_loss(g) for g in given]
-        self.apply(given)
+        scale = float(self.optimizer.scale_loss(1.0)) if self.adapter.is_keras_3 else 1  # Keras 2 takes them unscaled
+        self.apply([None if g is None else self.gradient(g if scale == 1 else g * scale) for g in gradients])
 
     def apply(self, gradients: list[Any]) -> None:
         self.optimizer.apply_gradients([pair for pair in zip(gradients, self.params) if pair[1].trainable])
@@ -132,8 +131,9 @@ class KerasRun(Run):
     def rates(self) -> dict[str, np.ndarray]:
         steps, schedule = self.scenario.steps, self.schedule()
         settings = {name: np.tile(np.array(value, float), (steps, 1)) for name, value in self.settings().items()}
-        if schedule:
-            settings["lr"] = np.outer(self.tabulate(schedule, steps), [p.trainable for p in self.params])
+        if schedule or self.scenario.lr is not None:
+            rates = self.tabulate(schedule, steps) if self.scenario.lr is None else self.scenario.lr
+            settings["lr"] = np.outer(rates, [param.trainable for param in self.params])
         return settings
 
     def tabulate(self, schedule: Any, steps: int) -> Any:
@@ -193,6 +193,10 @@ class TensorFlowRun(KerasRun):
     def read(self) -> list[np.ndarray]:
         return [param.numpy() for param in self.params]
 
+    def write(self, tensors: list[np.ndarray]) -> None:
+        for param, tensor in zip(self.params, tensors):
+            (param.value if self.adapter.is_keras_3 else param).assign(self.tensor(tensor), read_value=False)
+
     def gradient(self, gradient: Any) -> Any:
         if not isinstance(gradient, Sparse):
             return self.tensor(gradient)
@@ -205,8 +209,38 @@ class TensorFlowRun(KerasRun):
         (self.traced or super().apply)(gradients)
 
     def loop(self) -> None:
-        if self.mode != "fit":
-            return super().loop()
+        if self.mode == "fit":
+            self.fit()
+        elif self.mode == "function" and self.scenario.steps > _MANY:
+            self.loop_in_graph()
+        else:
+            super().loop()
+
+    def loop_in_graph(self) -> None:
+        """All steps in one call, as `steps_per_execution` takes them."""
+        tf, scenario, shapes = self.tf, self.scenario, [param.shape for param in self.params]
+        lanes = np.arange(len(scenario.theta0)) if scenario.lanes is None else scenario.lanes
+        self.schedules = self.rates() if self.is_recipe else {}
+
+        def tensors(block: np.ndarray, k: Any) -> list[Any]:
+            parts = tf.split(tf.gather(self.tensor(block)[k], lanes), [int(np.prod(shape)) for shape in shapes])
+            return [tf.reshape(part, shape) for part, shape in zip(parts, shapes)]
+
+        def step(k: Any) -> Any:
+            if scenario.thetas is not None:
+                for param, tensor in zip(self.params, tensors(scenario.thetas, k)):
+                    param.assign(tensor)
+            if scenario.lr is not None:
+                rate = self.inner.learning_rate
+                rate.assign(tf.constant(scenario.lr, rate.dtype)[k])
+            scale = self.optimizer.scale_loss if self.adapter.is_keras_3 else tf.identity
+            KerasRun.apply(self, [scale(gradient) for gradient in tensors(scenario.gradients, k)])
+            return tf.concat([tf.reshape(param, [-1]) for param in self.params], 0)
+
+        each = functools.partial(tf.map_fn, step, parallel_iterations=1, fn_output_signature=scenario.dtype)
+        self.thetas = tf.function(lambda: each(tf.range(scenario.steps)), autograph=False)().numpy()
+
+    def fit(self) -> None:
         scenario, run = self.scenario, self
         if scenario.missing or scenario.rows or scenario.overflows or scenario.resume:
             raise Unsupported("the `fit` path takes only dense gradients, with no events")

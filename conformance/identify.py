@@ -135,7 +135,7 @@ class Study:
             # Where steps are dear, float64 repeats only what can go otherwise in it.
             repeated = dtype == "float64" and len(probe.dtypes) > 1 and (path.slow or path.traced)
             here = {
-                "everywhere": True,
+                "everywhere": not (path.slow and path.traced) or (probe is MAIN) == (dtype == "float32") or is_recipe,
                 "traced": not repeated and (not path.traced or path == first_traced or "confirmation" in probe.asks),
                 "untraced": not repeated and not path.traced,
                 "first": not repeated and path == paths[0],

@@ -64,7 +64,8 @@ class Worker:
     def __init__(self, interpreter: Interpreter, env: dict[str, str], verbose: bool = False) -> None:
         quiet = {} if verbose else {"TF_CPP_MIN_LOG_LEVEL": "2"}
         self.command = [interpreter.executable, worker.__file__]
-        self.env = {**quiet, **interpreter.env, **env}
+        # OpenMP threads that spin while they wait would take the cores of the other workers.
+        self.env = {"OMP_WAIT_POLICY": "PASSIVE", **quiet, **interpreter.env, **env}
         self.verbose = verbose
         self.process: subprocess.Popen[bytes] | None = None
         self.closed = False

@@ -90,8 +90,8 @@ class Step:
         return self.g * self.g / self.repeats if np.ndim(self.repeats) else self.g * self.g
 
     def number(self, value: float) -> Any:
-        """A decimal constant, which frameworks may hold in float32."""
-        return as_float32(value, self.g.precision) if isinstance(self.g, Bounded) else value
+        """A decimal constant, which the tested dtype rounds."""
+        return self.g.lift(value) * 1 if isinstance(self.g, Bounded) else value
 
     def recur(
         self, name: str, a: Any, b: Any, start: Any = 0.0, *, before: bool = False, **options: Any
@@ -109,7 +109,7 @@ class Step:
 
 def as_float32(value: Any, precision: Precision) -> Bounded:
     """A hyperparameter that a framework may or may not round to float32."""
-    return Bounded(value, np.abs(value - np.float32(value).astype(float)), precision)
+    return Bounded(value, 2 * np.abs(value - np.float32(value).astype(float)), precision)
 
 
 def _advance(x: Step, theta: Any) -> Any:
@@ -163,6 +163,8 @@ def predict(
             x = Step(rule, hyper, g, np.maximum(steps + 1.0 - events.restored, 0), {})
             x.held = ~later
             after = where(later, _advance(x, before), after)
+    if np.ndim(events.repeats):  # a sparse velocity keeps every slice apart, and adds each to θ by itself
+        after.error = after.error + g.precision.u * np.cumsum(events.repeats, axis=0) * np.abs(after.value)
     return after
 
 

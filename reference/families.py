@@ -110,7 +110,7 @@ def adagrad(x: Step) -> Any:
 def adadelta(x: Step) -> Any:
     """Zeiler 2012, algorithm 1: Δ = g √((d + ε)/(v + ε)), where d averages the earlier Δ²."""
     v = x.average("v", x.g2, x.rho) + x.eps
-    share = (1 - x.rho) * x.g * x.g / v  # d ← ρd + (1 − ρ)Δ² = (ρ + share)·d + share·ε
+    share = (1 - x.rho) * x.g2 / v  # d ← ρd + (1 − ρ)Δ² = (ρ + share)·d + share·ε
     d = x.recur("d", x.rho + share, share * x.eps, before=True)
     return x.lr * x.g * np.sqrt(d + x.eps) / np.sqrt(v)
 
