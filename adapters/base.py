@@ -146,12 +146,17 @@ class Run:
             bits = theta.view(f"u{theta.itemsize}")
             elements = np.union1d(first, np.flatnonzero((bits != bits[:, first][:, lanes]).any(axis=0)))
             theta = theta[:, elements]
-        return Trajectory(theta.astype(float), elements, self.schedules or self.stacked(), self.altered, self.inner_dtype)
+        return Trajectory(
+            theta.astype(float), elements, self.schedules or self.stacked(), self.altered, self.inner_dtype
+        )
 
     def stacked(self) -> dict[str, np.ndarray]:
         """What `settings` gave at each step, as blocks with a row a step."""
         names = self.seen[0] if self.seen else ()
-        return {name: np.array([now[name] for now in self.seen], float).reshape(len(self.seen), -1) for name in names}
+        return {
+            name: np.array([now[name] for now in self.seen], float).reshape(len(self.seen), -1)
+            for name in names
+        }
 
 
 _EVENTS = {"scheduled", "changes", "groups", "missing", "rows", "overflows", "resume", "jump"}

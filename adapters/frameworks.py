@@ -33,7 +33,9 @@ FRAMEWORKS = [
     Framework("tf.compat.v1.train", "tf_v1", ("tensorflow",), "tensorflow", "tensorflow", _ON_TF, _NOT_TF),
     Framework("keras", "keras", ("keras", "tensorflow"), "keras tensorflow", "tensorflow", _ON_TF, _NOT_TF),
     Framework("keras", "keras", ("keras", "jax"), "keras jax", "keras on jax", {"KERAS_BACKEND": "jax"}),
-    Framework("keras", "keras", ("keras", "torch"), "keras torch", "keras on torch", {"KERAS_BACKEND": "torch"}),
+    Framework(
+        "keras", "keras", ("keras", "torch"), "keras torch", "keras on torch", {"KERAS_BACKEND": "torch"}
+    ),
     Framework("tf_keras", "keras", ("tf_keras", "tensorflow"), "tf-keras", "tf_keras", _ON_TF, _NOT_TF),
     Framework("optax", "optax", ("optax",), "optax", "optax"),
 ]

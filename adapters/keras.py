@@ -15,7 +15,13 @@ from . import signatures
 from .base import Adapter, Rates, Recipe, Run, Sparse, is_a, members
 from .scenario import Info, Path, Scenario, Unsupported, model_shapes
 
-_MODULES = ["optimizers", "optimizers.legacy", "optimizers.experimental", "optimizers.schedules", "mixed_precision"]
+_MODULES = [
+    "optimizers",
+    "optimizers.legacy",
+    "optimizers.experimental",
+    "optimizers.schedules",
+    "mixed_precision",
+]
 _INNER = "keras.optimizers.SGD(0.125, momentum=0.5)"
 _STAND_INS = {"inner_optimizer": _INNER, "optimizer_map": f"keras.optimizers.OptimizerMap({_INNER})"}
 _LOSS_SCALE = 8.0
@@ -73,13 +79,17 @@ class KerasRun(Run):
             if not self.optimizer.built:
                 self.optimizer.build(self.params)
         else:
-            (getattr(self.inner, "_create_all_weights", None) or getattr(self.inner, "build", id))(self.params)
+            (getattr(self.inner, "_create_all_weights", None) or getattr(self.inner, "build", id))(
+                self.params
+            )
         self.traced: Any = None
 
     def take_over_rate(self, schedule: Any) -> None:
         """Replaces a recipe's own rate or schedule."""
         if schedule is None:
-            schedule = self.keras.Variable(1.0) if self.adapter.is_keras_3 else self.variable(np.ones(()), "rate")
+            schedule = (
+                self.keras.Variable(1.0) if self.adapter.is_keras_3 else self.variable(np.ones(()), "rate")
+            )
         if hasattr(self.optimizer, "_hyper"):
             self.optimizer._hyper["learning_rate"] = schedule
         else:
@@ -100,7 +110,9 @@ class KerasRun(Run):
         return self.tensor(gradient.dense if isinstance(gradient, Sparse) else gradient)
 
     def step(self, gradients: list[Any]) -> None:
-        scale = float(self.optimizer.scale_loss(1.0)) if self.adapter.is_keras_3 else 1  # Keras 2 takes them unscaled
+        scale = (
+            float(self.optimizer.scale_loss(1.0)) if self.adapter.is_keras_3 else 1
+        )  # Keras 2 takes them unscaled
         self.apply([None if g is None else self.gradient(g if scale == 1 else g * scale) for g in gradients])
 
     def apply(self, gradients: list[Any]) -> None:
@@ -109,7 +121,9 @@ class KerasRun(Run):
     def read_options(self) -> dict[str, Any]:
         optimizer = getattr(self.inner, "inner_optimizer", self.inner)
         values = {name: getattr(optimizer, name, None) for name in signatures.options(type(optimizer))}
-        values = signatures.numbers({k: v.numpy().item() if hasattr(v, "numpy") else v for k, v in values.items()})
+        values = signatures.numbers(
+            {k: v.numpy().item() if hasattr(v, "numpy") else v for k, v in values.items()}
+        )
         values.pop("learning_rate", None)
         if "weight_decay" in values and hasattr(optimizer, "_use_weight_decay"):
             decays = [param.trainable and optimizer._use_weight_decay(param) for param in self.params]
@@ -119,7 +133,9 @@ class KerasRun(Run):
     def schedule(self) -> Any:
         """A recipe's rate as a function of the step, or None if it is constant."""
         optimizer = getattr(self.inner, "inner_optimizer", self.inner)
-        rate = getattr(optimizer, "_hyper", {}).get("learning_rate", getattr(optimizer, "_learning_rate", None))
+        rate = getattr(optimizer, "_hyper", {}).get(
+            "learning_rate", getattr(optimizer, "_learning_rate", None)
+        )
         return rate if isinstance(rate, self.keras.optimizers.schedules.LearningRateSchedule) else None
 
     def settings(self) -> dict[str, Any]:
@@ -130,7 +146,9 @@ class KerasRun(Run):
 
     def rates(self) -> dict[str, np.ndarray]:
         steps, schedule = self.scenario.steps, self.schedule()
-        settings = {name: np.tile(np.array(value, float), (steps, 1)) for name, value in self.settings().items()}
+        settings = {
+            name: np.tile(np.array(value, float), (steps, 1)) for name, value in self.settings().items()
+        }
         if schedule or self.scenario.lr is not None:
             rates = self.tabulate(schedule, steps) if self.scenario.lr is None else self.scenario.lr
             settings["lr"] = np.outer(rates, [param.trainable for param in self.params])
@@ -163,7 +181,9 @@ class KerasRun(Run):
             self.model.compile(self.optimizer, "mse")
             self.model.load_weights(file)
         else:
-            self.model.save(file := os.path.join(folder, "saved.keras" if self.adapter.is_keras_3 else "saved.h5"))
+            self.model.save(
+                file := os.path.join(folder, "saved.keras" if self.adapter.is_keras_3 else "saved.h5")
+            )
             classes = [type(self.optimizer), type(self.model.layers[-1])]
             self.model = self.keras.models.load_model(file, {cls.__name__: cls for cls in classes})
             self.params = self.model.weights
@@ -223,7 +243,9 @@ class TensorFlowRun(KerasRun):
         self.schedules = self.rates() if self.is_recipe else {}
 
         def tensors(block: np.ndarray, k: Any) -> list[Any]:
-            parts = tf.split(tf.gather(self.tensor(block)[k], lanes), [int(np.prod(shape)) for shape in shapes])
+            parts = tf.split(
+                tf.gather(self.tensor(block)[k], lanes), [int(np.prod(shape)) for shape in shapes]
+            )
             return [tf.reshape(part, shape) for part, shape in zip(parts, shapes)]
 
         def step(k: Any) -> Any:
@@ -284,7 +306,9 @@ class JaxRun(KerasRun):
         if self.mode != "jit":
             return super().apply(gradients)
         self.traced = self.traced or self.adapter.backend.jit(self.optimizer.stateless_apply)
-        state, params = ([v.value for v in variables] for variables in (self.optimizer.variables, self.params))
+        state, params = (
+            [v.value for v in variables] for variables in (self.optimizer.variables, self.params)
+        )
         params, state = self.traced(state, gradients, params)
         for variable, value in zip([*self.params, *self.optimizer.variables], [*params, *state]):
             variable.assign(value)
@@ -326,11 +350,17 @@ class KerasAdapter(Adapter):
             return {}  # Keras 2 has one backend
         found = members(self.prefix, self.keras, _MODULES)
         abstract = (*self.bases, self.schedule_base)
-        return {name: target for name, target in found.items() if self.owns(target) and target not in abstract}
+        return {
+            name: target for name, target in found.items() if self.owns(target) and target not in abstract
+        }
 
     def owns(self, thing: Any) -> bool:
         # Keras 2's LossScaleOptimizer only picks one of the classes that are optimizers.
-        wraps = inspect.isclass(thing) and hasattr(thing, "get_scaled_loss") and thing.__module__.startswith(self.package)
+        wraps = (
+            inspect.isclass(thing)
+            and hasattr(thing, "get_scaled_loss")
+            and thing.__module__.startswith(self.package)
+        )
         return wraps or is_a(thing, (*self.bases, self.schedule_base))
 
     def sample(self, recipe: Recipe) -> Any:
@@ -344,13 +374,17 @@ class KerasAdapter(Adapter):
             return Info("schedule", framework, signatures.options(target), paths[:1], ["config"])
         resumes = ["set_weights"] + ["checkpoint"] * (self.backend_name == "tensorflow")
         if isinstance(target, Recipe):
-            settings = self.start(target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))).settings()
+            settings = self.start(
+                target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))
+            ).settings()
             options = {name: np.max(value).item() for name, value in settings.items()}
             return Info("recipe", framework, options, paths, resumes, rate="lr")
         options = signatures.options(target)
         resumes += ["model-file"] + ["weights-file"] * self.is_keras_3
         stand_ins = {**_STAND_INS, "default_optimizer": _INNER}
-        return Info("optimizer", framework, options, paths, resumes, stand_ins, rate=signatures.rate_option(options))
+        return Info(
+            "optimizer", framework, options, paths, resumes, stand_ins, rate=signatures.rate_option(options)
+        )
 
     def paths(self) -> list[Path]:
         compiled = {"tensorflow": ["function", "xla", "fit"], "jax": ["jit"]}.get(self.backend_name, [])
@@ -380,8 +414,14 @@ class KerasAdapter(Adapter):
     def table(self, rates: Any) -> Any:
         """A native schedule with these rates."""
         ops = self.ops
-        values, take = ops.convert_to_tensor(np.append(rates, 0), "float32"), getattr(ops, "take", None) or ops.gather
-        methods = {"__call__": lambda _, step: take(values, ops.convert_to_tensor(step)), "get_config": lambda _: {}}
+        values, take = (
+            ops.convert_to_tensor(np.append(rates, 0), "float32"),
+            getattr(ops, "take", None) or ops.gather,
+        )
+        methods = {
+            "__call__": lambda _, step: take(values, ops.convert_to_tensor(step)),
+            "get_config": lambda _: {},
+        }
         return type("Table", (self.schedule_base,), methods)()
 
     def model(self, width: int, dtype: str) -> Any:
@@ -410,7 +450,9 @@ class KerasAdapter(Adapter):
             def __init__(self, held: list[Any], **options: Any) -> None:
                 super().__init__(**options)
                 self.held = [
-                    item if hasattr(item, "shape") else self.add_weight(name=f"p{i}", shape=item, initializer="zeros")
+                    item
+                    if hasattr(item, "shape")
+                    else self.add_weight(name=f"p{i}", shape=item, initializer="zeros")
                     for i, item in enumerate(held)
                 ]
 
@@ -431,7 +473,10 @@ class KerasAdapter(Adapter):
 
         class Descent(self.bases[0]):  # type: ignore[name-defined]
             def __init__(self, learning_rate: float = 1.0) -> None:
-                super().__init__(name="descent", **({"learning_rate": learning_rate} if ops is not None and hasattr(ops, "take") else {}))
+                super().__init__(
+                    name="descent",
+                    **({"learning_rate": learning_rate} if ops is not None and hasattr(ops, "take") else {}),
+                )
                 if not hasattr(self, "_learning_rate"):
                     self._learning_rate = self._build_learning_rate(learning_rate)
 

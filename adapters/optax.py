@@ -33,7 +33,14 @@ _STAND_INS = {
     "cosine_kwargs": "[dict(init_value=0, peak_value=0.5, warmup_steps=2, decay_steps=n) for n in (6, 12)]",
     "key": "jax.random.PRNGKey(0)",
 }
-_LAYERS = [("hidden", "kernel"), ("hidden", "bias"), ("norm", "scale"), ("norm", "bias"), ("output", "kernel"), ("output", "bias")]
+_LAYERS = [
+    ("hidden", "kernel"),
+    ("hidden", "bias"),
+    ("norm", "scale"),
+    ("norm", "bias"),
+    ("output", "kernel"),
+    ("output", "bias"),
+]
 
 
 def _returns(target: Any) -> str:
@@ -47,7 +54,10 @@ def _is_transformation(thing: Any) -> bool:
 
 
 def _is_schedule(target: Any) -> bool:
-    return bool(re.search(r"Schedule|^\S*Callable(?!.*Transformation)", _returns(target))) and "schedule" in target.__module__
+    return (
+        bool(re.search(r"Schedule|^\S*Callable(?!.*Transformation)", _returns(target)))
+        and "schedule" in target.__module__
+    )
 
 
 def _captured(function: Any, params: Any, found: dict[str, Any], mask: Any = True) -> dict[str, Any]:
@@ -55,7 +65,9 @@ def _captured(function: Any, params: Any, found: dict[str, Any], mask: Any = Tru
     cells = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
     if cells.get("mask") is not None and "inner" in cells:
         mask = cells["mask"](params) if callable(cells["mask"]) else cells["mask"]
-        mask = jax.tree_util.tree_map(lambda flag, sub: jax.tree_util.tree_map(lambda _: flag, sub), mask, params)
+        mask = jax.tree_util.tree_map(
+            lambda flag, sub: jax.tree_util.tree_map(lambda _: flag, sub), mask, params
+        )
     for name, value in cells.items():
         if name == "step_size_fn":
             found["lr"] = lambda count, scale=value: -scale(count)
@@ -95,7 +107,10 @@ class OptaxRun(Run):
         if scenario.scheduled:
             table = jnp.asarray(scenario.lr)
             rate = lambda count: table[count]  # noqa: E731
-        flat = {**signatures.with_rate(self.target, scenario, rate), **{k: now[k] for k in now.keys() - {"lr"}}}
+        flat = {
+            **signatures.with_rate(self.target, scenario, rate),
+            **{k: now[k] for k in now.keys() - {"lr"}},
+        }
         made = signatures.construct(self.target, flat, {"optax": optax, "jax": jax})
         made = made if _is_transformation(made) else made(0.125, 0.5)  # a wrapper of a factory
         return optax.apply_if_finite(made, 99) if scenario.overflows else made
@@ -115,11 +130,17 @@ class OptaxRun(Run):
 
     def read(self) -> list[np.ndarray]:
         params = self.params.fast if self.paired else self.params
-        return [np.asarray(params[a][b]) for a, b in _LAYERS] if self.is_recipe else [np.asarray(p) for p in params.values()]
+        return (
+            [np.asarray(params[a][b]) for a, b in _LAYERS]
+            if self.is_recipe
+            else [np.asarray(p) for p in params.values()]
+        )
 
     def write(self, tensors: list[np.ndarray]) -> None:
         params = self.tree([self.tensor(tensor) for tensor in tensors])
-        self.params: Any = optax.LookaheadParams(params, getattr(self.params, "slow", params)) if self.paired else params
+        self.params: Any = (
+            optax.LookaheadParams(params, getattr(self.params, "slow", params)) if self.paired else params
+        )
 
     def set(self, option: str, value: float) -> None:
         self.now[option] = value
@@ -137,7 +158,9 @@ class OptaxRun(Run):
 
             def bowl(point: Any) -> Any:
                 """A loss whose gradient at θ is the scripted one."""
-                moves = jax.tree_util.tree_map(lambda p, q, g: ((p - q) * ((p - q) / 2 + g)).sum(), point, params, gradients)
+                moves = jax.tree_util.tree_map(
+                    lambda p, q, g: ((p - q) * ((p - q) / 2 + g)).sum(), point, params, gradients
+                )
                 return 1 + sum(jax.tree_util.tree_leaves(moves))
 
             extras = {"value": bowl(params), "grad": gradients, "value_fn": bowl, "obj_fn": bowl}
@@ -152,12 +175,25 @@ class OptaxRun(Run):
     def options(self) -> dict[str, Any]:
         """A recipe's hyperparameters, each a number or a function of the step."""
         if not hasattr(self, "captured"):
-            cells = inspect.getclosurevars(self.fixed.update).nonlocals if inspect.isfunction(self.fixed.update) else {}
+            cells = (
+                inspect.getclosurevars(self.fixed.update).nonlocals
+                if inspect.isfunction(self.fixed.update)
+                else {}
+            )
             if "inner_factory" in cells:  # inject_hyperparams
-                given = {k: v for name in ("other_hps", "numeric_hps", "sched_hps") for k, v in cells.get(name, {}).items()}
-                given = {k: getattr(v, "schedule_fn", v) for k, v in {**self.state.hyperparams, **given}.items()}
+                given = {
+                    k: v
+                    for name in ("other_hps", "numeric_hps", "sched_hps")
+                    for k, v in cells.get(name, {}).items()
+                }
+                given = {
+                    k: getattr(v, "schedule_fn", v) for k, v in {**self.state.hyperparams, **given}.items()
+                }
                 schedules = {k: v for k, v in given.items() if k in cells.get("sched_hps", ())}
-                first = {k: float(v(0) if k in schedules else v) if k in self.state.hyperparams else v for k, v in given.items()}
+                first = {
+                    k: float(v(0) if k in schedules else v) if k in self.state.hyperparams else v
+                    for k, v in given.items()
+                }
                 self.captured = _captured(cells["inner_factory"](**first).update, self.params, {})
                 self.captured.update({"lr" if k == "learning_rate" else k: v for k, v in schedules.items()})
             else:
@@ -166,7 +202,9 @@ class OptaxRun(Run):
 
     def settings(self) -> dict[str, Any]:
         count = jnp.asarray(self.count, "int32")
-        return {name: float(value(count)) if callable(value) else value for name, value in self.options().items()}
+        return {
+            name: float(value(count)) if callable(value) else value for name, value in self.options().items()
+        }
 
     def rates(self) -> dict[str, np.ndarray]:
         steps, settings = jnp.arange(self.scenario.steps, dtype="int32"), {}
@@ -186,7 +224,9 @@ class OptaxRun(Run):
 
         saved = [through_numpy(leaf) for leaf in jax.tree_util.tree_leaves(self.state)]
         self.fixed = self.target(self.params, self.params)[0] if self.is_recipe else self.make({})
-        self.state = jax.tree_util.tree_unflatten(jax.tree_util.tree_structure(self.fixed.init(self.params)), saved)
+        self.state = jax.tree_util.tree_unflatten(
+            jax.tree_util.tree_structure(self.fixed.init(self.params)), saved
+        )
 
     def jump(self, steps: int) -> None:
         def jumped(path: Any, leaf: Any) -> Any:
@@ -212,7 +252,11 @@ class OptaxAdapter(Adapter):
 
     def makes_one(self, target: Any) -> bool:
         if inspect.isclass(target):
-            return _is_transformation(target) and not issubclass(target, tuple) and "opt" in signatures.options(target)
+            return (
+                _is_transformation(target)
+                and not issubclass(target, tuple)
+                and "opt" in signatures.options(target)
+            )
         if "_empty" in _returns(target):  # no annotation says what it returns
             with contextlib.suppress(Exception):
                 return _is_transformation(target())

@@ -25,7 +25,11 @@ def load(spec: str) -> Any:
     source, _, name = spec.rpartition(":")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
-    module = _run_file(pathlib.Path(source).resolve()) if source.endswith(".py") else importlib.import_module(source)
+    module = (
+        _run_file(pathlib.Path(source).resolve())
+        if source.endswith(".py")
+        else importlib.import_module(source)
+    )
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
@@ -49,7 +53,9 @@ def _run_file(file: pathlib.Path) -> Any:
     return module
 
 
-def adopt(thing: Any, frameworks: list[Framework], adapter: Callable[[Framework], Adapter]) -> tuple[Adapter, Any]:
+def adopt(
+    thing: Any, frameworks: list[Framework], adapter: Callable[[Framework], Adapter]
+) -> tuple[Adapter, Any]:
     """The adapter for a user's class or function, and the target to give it."""
 
     def imported(framework: Framework) -> bool:
@@ -59,7 +65,9 @@ def adopt(thing: Any, frameworks: list[Framework], adapter: Callable[[Framework]
         return next((adapter(f) for f in frameworks if imported(f) and adapter(f).owns(made)), None)
 
     if not callable(thing):
-        raise NotATarget(f"it is a {type(thing).__name__}, but a target is a class, or a function that returns one")
+        raise NotATarget(
+            f"it is a {type(thing).__name__}, but a target is a class, or a function that returns one"
+        )
     if inspect.isclass(thing):
         if found := owner(thing):
             return found, thing
@@ -79,10 +87,14 @@ def adopt(thing: Any, frameworks: list[Framework], adapter: Callable[[Framework]
         if found := owner(made):
             found.sample(recipe)
             return found, recipe
-        raise NotATarget(f"it returned a {type(made).__name__}, not an optimizer or an (optimizer, scheduler) pair")
+        raise NotATarget(
+            f"it returned a {type(made).__name__}, not an optimizer or an (optimizer, scheduler) pair"
+        )
     raise failure or NotATarget("no framework is installed")
 
 
 def _imports_late(function: Any) -> bool:
     names = getattr(getattr(function, "__code__", None), "co_names", ())
-    return any(name.partition(".")[0] in ("torch", "keras", "tf_keras", "tensorflow", "optax") for name in names)
+    return any(
+        name.partition(".")[0] in ("torch", "keras", "tf_keras", "tensorflow", "optax") for name in names
+    )

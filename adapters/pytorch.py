@@ -38,7 +38,9 @@ _LOSS_SCALE = 8.0
 
 def _model(width: int) -> Any:
     nn = torch.nn
-    layers = OrderedDict(hidden=nn.Linear(width, width), norm=nn.LayerNorm(width), output=nn.Linear(width, width))
+    layers = OrderedDict(
+        hidden=nn.Linear(width, width), norm=nn.LayerNorm(width), output=nn.Linear(width, width)
+    )
     return nn.Sequential(layers)
 
 
@@ -191,7 +193,9 @@ class TorchRun(Run):
         run = self
 
         class Watch(torch.overrides.TorchFunctionMode):
-            def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            def __torch_function__(
+                self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+            ) -> Any:
                 result = function(*args, **(kwargs or {}))
                 if getattr(result, "dtype", None) in (torch.bfloat16, torch.float16):
                     run.inner_dtype = str(result.dtype).partition(".")[2]
@@ -250,7 +254,9 @@ class SchedulerRun:
         first = [optimizer] * (next(iter(signatures.options(self.target))) != "schedulers")
         warm_up = _schedulers.LinearLR(optimizer, 0.25, 1, 4) if self.scenario.compose else None
         namespace = {"torch": torch, "optimizer": optimizer}
-        self.scheduler = signatures.construct(self.target, {**self.scenario.options, **more}, namespace, *first)
+        self.scheduler = signatures.construct(
+            self.target, {**self.scenario.options, **more}, namespace, *first
+        )
         if self.scenario.compose == "SequentialLR":
             self.scheduler = _schedulers.SequentialLR(optimizer, [warm_up, self.scheduler], [4])
         elif self.scenario.compose == "ChainedScheduler":
@@ -317,7 +323,15 @@ class TorchAdapter(Adapter):
             return Info("schedule", "torch", options, [Path("default")], resumes, _STAND_INS, composed)
         options = signatures.options(target, skip=1)
         rate = signatures.rate_option(options)
-        return Info("optimizer", "torch", options, self.paths(options), ["state_dict", "deepcopy"], groups=True, rate=rate)
+        return Info(
+            "optimizer",
+            "torch",
+            options,
+            self.paths(options),
+            ["state_dict", "deepcopy"],
+            groups=True,
+            rate=rate,
+        )
 
     def paths(self, options: dict[str, Any]) -> list[Path]:
         return [

@@ -66,7 +66,9 @@ class Server:
         elif isinstance(source, str) and source.endswith(".m"):
             self.opened[name] = self.adapter(known[0]), pathlib.Path(source).resolve()
         elif source is not None:
-            self.opened[name] = own.adopt(own.load(source) if isinstance(source, str) else source, known, self.adapter)
+            self.opened[name] = own.adopt(
+                own.load(source) if isinstance(source, str) else source, known, self.adapter
+            )
         adapter, target = self.opened[name]
         versions = {**adapter.versions(), "numpy": np.__version__}
         return {"info": dataclasses.asdict(adapter.describe(target)), "versions": versions}

@@ -38,7 +38,9 @@ class OctaveRun(Run):
             raise Unsupported("Octave has no half precision")
         if scenario.lr is not None:
             lr = scenario.lr
-            if not lr.all() or not np.allclose(lr[0] / lr, 1 + (lr[0] / lr[1] - 1) * np.arange(len(lr)), 1e-13, 0):
+            if not lr.all() or not np.allclose(
+                lr[0] / lr, 1 + (lr[0] / lr[1] - 1) * np.arange(len(lr)), 1e-13, 0
+            ):
                 raise Unsupported("it can express only an inverse-time schedule")
             self.param.update(lr=lr[0], decay=lr[0] / lr[1] - 1)
 
@@ -47,7 +49,16 @@ class OctaveRun(Run):
         lanes = slice(None) if scenario.lanes is None else scenario.lanes
         sizes = [tensor.size for tensor in scenario.split(scenario.theta0)]
         c = 1 / param["weight_decay"] if param["weight_decay"] else np.inf
-        head = [param["lr"], param["decay"], param["momentum"], c, scenario.steps, sum(sizes), len(sizes), *sizes]
+        head = [
+            param["lr"],
+            param["decay"],
+            param["momentum"],
+            c,
+            scenario.steps,
+            sum(sizes),
+            len(sizes),
+            *sizes,
+        ]
         curvature = np.zeros_like(scenario.theta0) if scenario.curvature is None else scenario.curvature
         blocks = [head, scenario.theta0[lanes], curvature[lanes], scenario.gradients[:, lanes].ravel()]
         with tempfile.TemporaryDirectory() as folder:

@@ -58,8 +58,13 @@ class EagerRun(Run):
             if scenario.lr is not None:
                 setattr(self.optimizer, self.rate_attribute, rate)
         else:
-            flat = {**signatures.with_rate(self.target, scenario, rate), **{k: self.dial(k) for k in scenario.changes}}
-            self.optimizer = signatures.construct(self.target, flat, {"tf": tf, "global_step": self.global_step})
+            flat = {
+                **signatures.with_rate(self.target, scenario, rate),
+                **{k: self.dial(k) for k in scenario.changes},
+            }
+            self.optimizer = signatures.construct(
+                self.target, flat, {"tf": tf, "global_step": self.global_step}
+            )
         if scenario.overflows:
             self.optimizer = v1.mixed_precision.MixedPrecisionLossScaleOptimizer(self.optimizer, "dynamic")
 
@@ -90,7 +95,10 @@ class EagerRun(Run):
     def settings(self) -> dict[str, Any]:
         names = signatures.options(type(self.optimizer)).keys() - {"learning_rate"}
         values = {name: _value(getattr(self.optimizer, "_" + name, None)) for name in sorted(names)}
-        return {**signatures.numbers(values), "lr": float(_value(getattr(self.optimizer, self.rate_attribute)))}
+        return {
+            **signatures.numbers(values),
+            "lr": float(_value(getattr(self.optimizer, self.rate_attribute))),
+        }
 
     def rates(self) -> dict[str, np.ndarray]:
         steps, rate = self.scenario.steps, getattr(self.optimizer, self.rate_attribute)
@@ -155,7 +163,12 @@ class GraphRun(EagerRun):
 
     def step(self, gradients: list[Any]) -> None:
         op, holes = self.training_op(gradients)
-        values = [v for g in gradients if g is not None for v in ((g.values, g.rows) if isinstance(g, Sparse) else [g])]
+        values = [
+            v
+            for g in gradients
+            if g is not None
+            for v in ((g.values, g.rows) if isinstance(g, Sparse) else [g])
+        ]
         self.session.run(op, {**dict(zip(holes, values)), **{self.dials[k]: v for k, v in self.now.items()}})
 
     def loop(self) -> None:
@@ -168,7 +181,9 @@ class GraphRun(EagerRun):
     def resume(self, method: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             with self.graph.as_default():
-                file = v1.train.Saver().save(self.session, os.path.join(folder, "saved"), write_meta_graph=False)
+                file = v1.train.Saver().save(
+                    self.session, os.path.join(folder, "saved"), write_meta_graph=False
+                )
             self.close()
             self.build(self.tensors)
             with self.graph.as_default():
@@ -202,7 +217,11 @@ class V1Adapter(Adapter):
 
     def targets(self) -> dict[str, Any]:
         found = members("tf.compat.v1.train", v1.train, ["", "experimental"])
-        return {k: v for k, v in found.items() if (self.owns(v) or _is_schedule(v)) and v is not v1.train.Optimizer}
+        return {
+            k: v
+            for k, v in found.items()
+            if (self.owns(v) or _is_schedule(v)) and v is not v1.train.Optimizer
+        }
 
     def owns(self, thing: Any) -> bool:
         return is_a(thing, v1.train.Optimizer)
@@ -217,7 +236,10 @@ class V1Adapter(Adapter):
         options = signatures.options(target)
         if _is_schedule(target):
             return Info("schedule", "tensorflow", options, [Path("default")], stand_ins=_STAND_INS)
-        paths, rate = [Path("default", slow=True), Path("graph", traced=True)], signatures.rate_option(options)
+        paths, rate = (
+            [Path("default", slow=True), Path("graph", traced=True)],
+            signatures.rate_option(options),
+        )
         return Info("optimizer", "tensorflow", options, paths, ["checkpoint"], _STAND_INS, rate=rate)
 
     def start(self, target: Any, scenario: Scenario) -> Any:

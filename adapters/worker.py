@@ -21,7 +21,9 @@ def main() -> None:
     gc.set_threshold(200_000)  # importing a framework makes millions of objects that all stay
 
     package = "_optconform_adapters"
-    spec = importlib.util.spec_from_file_location(package, os.path.join(os.path.dirname(__file__), "__init__.py"))
+    spec = importlib.util.spec_from_file_location(
+        package, os.path.join(os.path.dirname(__file__), "__init__.py")
+    )
     assert spec and spec.loader
     sys.modules[package] = importlib.util.module_from_spec(spec)
     wire = importlib.import_module(package + ".wire")

@@ -19,7 +19,10 @@ Difference = tuple[str, Gap | None]
 
 
 def difference(
-    old: Finding, new: Finding, old_recordings: Mapping[str, Recording], new_recordings: Mapping[str, Recording]
+    old: Finding,
+    new: Finding,
+    old_recordings: Mapping[str, Recording],
+    new_recordings: Mapping[str, Recording],
 ) -> Difference | None:
     """How two measured findings differ, in words and as a gap; None if they do not."""
     if (old.status, old.answer) == (new.status, new.answer):
@@ -29,7 +32,9 @@ def difference(
     then, now = set(old.answer.split(" | ")), set(new.answer.split(" | "))
     if "unknown" not in (old.status, new.status) and (then < now or now < then):
         return None  # a rival that lies near the line of separation may fall on either side of it
-    return f"{_meaning(old)} → {_meaning(new)}", new.rivals.get(old.answer) or (new.gap if new.status == "unknown" else None)
+    return f"{_meaning(old)} → {_meaning(new)}", new.rivals.get(old.answer) or (
+        new.gap if new.status == "unknown" else None
+    )
 
 
 def _meaning(finding: Finding) -> str:
@@ -65,21 +70,30 @@ def agreements(
     findings: Sequence[Finding], recordings: Mapping[str, Recording], first_paths: Mapping[str, str]
 ) -> Iterator[Finding]:
     """For each other path and dtype of a target, whether it agrees with the first path wherever both were measured."""
-    measured = {f.key: f for f in findings if f.status in MEASURED and f.dtype and f.kind not in _OF_THE_BACKEND}
+    measured = {
+        f.key: f for f in findings if f.status in MEASURED and f.dtype and f.kind not in _OF_THE_BACKEND
+    }
     compared = defaultdict(list)
     for finding in measured.values():
         first = first_paths[finding.target]
         twin = measured.get((finding.target, first, finding.dtype, finding.trait))
         if twin and finding.path != first:
-            compared[finding.key[:3]].append((finding, twin, difference(twin, finding, recordings, recordings)))
+            compared[finding.key[:3]].append(
+                (finding, twin, difference(twin, finding, recordings, recordings))
+            )
     for place, pairs in compared.items():
-        parted = sorted((pair for pair in pairs if pair[2]), key=lambda p: (p[0].kind == "recording", len(p[0].trait)))
+        parted = sorted(
+            (pair for pair in pairs if pair[2]), key=lambda p: (p[0].kind == "recording", len(p[0].trait))
+        )
         if not parted:
             yield Finding(*place, AGREEMENT, "identified", "agrees")
             continue
         finding, twin, found = parted[0]
         assert found
         others = "; ".join(other.trait for other, _, _ in parted[1:6]) + ("; …" if len(parted) > 6 else "")
-        detail = f"From {twin.path} to {finding.path}, {finding.trait}: {found[0]}." + f" Also: {others}." * bool(others)
+        detail = (
+            f"From {twin.path} to {finding.path}, {finding.trait}: {found[0]}."
+            + f" Also: {others}." * bool(others)
+        )
         gap = found[1] or next((pair[2][1] for pair in parted if pair[2] and pair[2][1]), None) or twin.gap
         yield Finding(*place, AGREEMENT, "identified", "disagrees", detail, gap, scenario=finding.scenario)

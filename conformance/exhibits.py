@@ -43,7 +43,10 @@ def add(subject: Subject, experiment: Experiment) -> None:
 
         kind, curves = "ravine", {"measured": observed}
         for name, rule, momentum in [("plain", "rule-1", 0.0), *((rule, rule, alpha) for rule in _RULES)]:
-            sgd, values = Rule(FAMILIES["sgd"], {"momentum-rule": rule}), {"lr": lr[:, None], "momentum": momentum}
+            sgd, values = (
+                Rule(FAMILIES["sgd"], {"momentum-rule": rule}),
+                {"lr": lr[:, None], "momentum": momentum},
+            )
             curves[name] = descend(sgd, values, scenario.theta0, lambda _, theta: slope(theta), len(lr))
         curves["nesterov"] = reference.look_ahead(scenario.theta0, slope, lr, alpha)[1]
     else:

@@ -45,9 +45,13 @@ class Experiment:
         given = {}
         if not self.is_recipe:
             native = {**names, "lr": info.rate}
-            given = {native[r]: v for r, v in self.values.items() if r in native and (v or info.options[native[r]])}
+            given = {
+                native[r]: v for r, v in self.values.items() if r in native and (v or info.options[native[r]])
+            }
             given = {**options.required(info), **given}
-        self.scenario = Scenario(options=given, dtype=dtype, path=path.name, **self._fields(info, path, rates, seed))
+        self.scenario = Scenario(
+            options=given, dtype=dtype, path=path.name, **self._fields(info, path, rates, seed)
+        )
 
     def _fields(self, info: Info, path: Path, rates: str, seed: int) -> dict[str, Any]:
         probe, names = self.probe, {**self.binding.names, "lr": "lr"}
@@ -82,7 +86,10 @@ class Experiment:
         else:
             gradients = inputs.dyadic(4, steps, size)
             gradients[:, 0] = 1 if kind == "steady" else gradients[:, 0]
-        fields |= {"lr": {"any": lr, "inverse-time": inputs.inverse_time(steps), "own": None}[rates], **probe.fields}
+        fields |= {
+            "lr": {"any": lr, "inverse-time": inputs.inverse_time(steps), "own": None}[rates],
+            **probe.fields,
+        }
         if "lr" in probe.fields and fields["lr"] is not None and rates == "any":
             fields["lr"] = inputs.single(fields["lr"])
 
@@ -102,7 +109,9 @@ class Experiment:
         """Takes in what the scenario produced, and lays out the reference's inputs by its columns."""
         scenario, self.trajectory = self.scenario, trajectory
         self.observed, steps = trajectory.theta, len(trajectory.theta)
-        self.elements = np.arange(self.observed.shape[1]) if trajectory.elements is None else trajectory.elements
+        self.elements = (
+            np.arange(self.observed.shape[1]) if trajectory.elements is None else trajectory.elements
+        )
         lanes = self.elements if scenario.lanes is None else scenario.lanes[self.elements]
         sizes = [math.prod(shape) for shape in scenario.shapes]
         self.tensors = np.searchsorted(np.cumsum(sizes), self.elements, "right")
@@ -155,7 +164,10 @@ class Experiment:
                 exact[role] = scenario.changes[name][:, None]
             if any(name in group for group in scenario.groups):
                 default, factor = (1.0, exact[role]) if role == "lr" else (exact[role], 1.0)
-                exact[role] = factor * np.array([[group.get(name, default) for group in scenario.groups]])[:, self.tensors]
+                exact[role] = (
+                    factor
+                    * np.array([[group.get(name, default) for group in scenario.groups]])[:, self.tensors]
+                )
         if "lr" not in exact and "lr" not in read:
             read["lr"] = np.nan  # nothing says what the recipe's rate is, so nothing can fit
         for values in (exact, read):
@@ -166,12 +178,18 @@ class Experiment:
     def relevant(self) -> list[str]:
         """The family's traits whose answer makes a difference here."""
         family = self.binding.family
-        return [name for name, trait in TRAITS.items() if family.answers(name) and trait.needs in self.present]
+        return [
+            name for name, trait in TRAITS.items() if family.answers(name) and trait.needs in self.present
+        ]
 
     def trial(self, choices: Mapping[str, Sequence[str]], precision: Precision, **override: Any) -> Trial:
         """Holds the observed trajectory against each combination of `choices`."""
-        hyper = {role: v if isinstance(v, bool) else Bounded(v, 0.0, precision) for role, v in self.exact.items()}
-        hyper |= {role: v if isinstance(v, bool) else as_float32(v, precision) for role, v in self.read.items()}
+        hyper = {
+            role: v if isinstance(v, bool) else Bounded(v, 0.0, precision) for role, v in self.exact.items()
+        }
+        hyper |= {
+            role: v if isinstance(v, bool) else as_float32(v, precision) for role, v in self.read.items()
+        }
         if self.scenario.lr is None and "lr" in self.read:
             # A compiled step evaluates the schedule again, in float32, so it may round otherwise than what was read.
             rates = self.read["lr"]

@@ -19,7 +19,19 @@ from .workers import Failed
 Known = dict[str, Sequence[str]]
 """The answers that are still possible for each trait that has been probed."""
 
-_FAMILY_WORDS = ("sgd", "momentum", "adam", "adamw", "amsgrad", "nadam", "adamax", "rmsprop", "adagrad", "adadelta", "lion")
+_FAMILY_WORDS = (
+    "sgd",
+    "momentum",
+    "adam",
+    "adamw",
+    "amsgrad",
+    "nadam",
+    "adamax",
+    "rmsprop",
+    "adagrad",
+    "adadelta",
+    "lion",
+)
 
 
 def identify(subject: Subject, seed: int = 0) -> "Study":
@@ -93,11 +105,15 @@ class Study:
         """The factor by which an impulse fades from step to step at a constant rate."""
         probe = replace(MAIN, fields={"lr": np.full(6, 0.25)} if self.rates == "any" else {})
         try:
-            theta = self.subject.play(self.experiment(probe, binding, self.subject.paths[0], "float64").scenario).theta
+            theta = self.subject.play(
+                self.experiment(probe, binding, self.subject.paths[0], "float64").scenario
+            ).theta
         except Failed:
             return 0.0
         moves = np.diff(theta[:3, 0])
-        return float(f"{moves[1] / moves[0]:.7g}") if len(moves) == 2 and abs(moves[1]) < abs(moves[0]) else 0.0
+        return (
+            float(f"{moves[1] / moves[0]:.7g}") if len(moves) == 2 and abs(moves[1]) < abs(moves[0]) else 0.0
+        )
 
     def play_main(self, binding: Binding) -> tuple[Experiment, Trajectory]:
         """Plays the main probe with the freest kind of schedule that the target can express."""
@@ -118,7 +134,10 @@ class Study:
         experiment.binding, hint = binding, " Recordings still gate it."
         experiment.observe(experiment.trajectory)
         lr = experiment.scenario.lr
-        if lr is not None and experiment.trial(trial.choices, PRECISIONS["float32"], lr=0 * lr[:, None] + lr.max()).fitting:
+        if (
+            lr is not None
+            and experiment.trial(trial.choices, PRECISIONS["float32"], lr=0 * lr[:, None] + lr.max()).fitting
+        ):
             hint = " It ignored the learning rate that was set, and kept the one that it was built with."
         whole = trial.overall(binding.family.name)
         self.report(experiment, "family", replace(whole, detail=whole.detail + hint))
@@ -135,8 +154,11 @@ class Study:
             # Where steps are dear, float64 repeats only what can go otherwise in it.
             repeated = dtype == "float64" and len(probe.dtypes) > 1 and (path.slow or path.traced)
             here = {
-                "everywhere": not (path.slow and path.traced) or (probe is MAIN) == (dtype == "float32") or is_recipe,
-                "traced": not repeated and (not path.traced or path == first_traced or "confirmation" in probe.asks),
+                "everywhere": not (path.slow and path.traced)
+                or (probe is MAIN) == (dtype == "float32")
+                or is_recipe,
+                "traced": not repeated
+                and (not path.traced or path == first_traced or "confirmation" in probe.asks),
                 "untraced": not repeated and not path.traced,
                 "first": not repeated and path == paths[0],
             }[probe.reach]
@@ -155,7 +177,9 @@ class Study:
     def sit(self, path: Path, dtype: str) -> None:
         """Runs every probe that one path and dtype gets."""
         subject = self.subject
-        earlier = self.known.get((path.name, "float32")) or self.known.get((subject.paths[0].name, "float32"), {})
+        earlier = self.known.get((path.name, "float32")) or self.known.get(
+            (subject.paths[0].name, "float32"), {}
+        )
         known = self.known[path.name, dtype] = dict(earlier)
         altered, strict, last = None, None, None
         for probe in self.wanted(path, dtype):
@@ -163,7 +187,11 @@ class Study:
             try:
                 trajectory = subject.play(experiment.scenario)
             except Failed as failure:
-                own = [t for t in probe.asks if t in ("confirmation", "look-ahead") or self.binding.family.answers(t)]
+                own = [
+                    t
+                    for t in probe.asks
+                    if t in ("confirmation", "look-ahead") or self.binding.family.answers(t)
+                ]
                 for trait in own or ["momentum-rule" if subject.family == "sgd" else "family"]:
                     optional = probe.optional or (probe is MAIN and failure.stage == "build")
                     subject.note_failure(experiment.scenario, _named(trait, probe), failure, optional)
@@ -179,11 +207,15 @@ class Study:
             if probe is MAIN and not trial.fitting:
                 return  # every later probe would only repeat this
         if last and dtype == "float32" and not path.traced:
-            subject.note((altered or last).scenario, "inputs", "identified", "overwritten" if altered else "untouched")
+            subject.note(
+                (altered or last).scenario, "inputs", "identified", "overwritten" if altered else "untouched"
+            )
         if last and dtype == "float64" and subject.info.kind != "recipe":
             rivals = {"float64": strict[1].best.gap()} if strict else {}
             scenario = (strict[0] if strict else last).scenario
-            subject.note(scenario, "arithmetic", "identified", "float32" if strict else "float64", rivals=rivals)
+            subject.note(
+                scenario, "arithmetic", "identified", "float32" if strict else "float64", rivals=rivals
+            )
 
     def examine(self, experiment: Experiment, known: Known) -> tuple[Trial, Trial | None]:
         """Judges one played probe, reports its traits, and narrows `known`."""
@@ -203,7 +235,11 @@ class Study:
         elif probe is MAIN and self.subject.family == "sgd" and "momentum-rule" not in asked:
             detail = "It has no momentum, and without it the rules are the same."
             verdict = replace(trial.overall("rule-1 | rule-2"), detail=detail)
-            self.report(experiment, "momentum-rule", replace(verdict, status="indistinguishable") if trial.fitting else verdict)
+            self.report(
+                experiment,
+                "momentum-rule",
+                replace(verdict, status="indistinguishable") if trial.fitting else verdict,
+            )
         return trial, finer
 
 

@@ -92,7 +92,15 @@ def _layer(base: Interpreter, requirements: list[str]) -> Path:
 def _uv(base: Interpreter, *arguments: str) -> str:
     from uv import find_uv_bin
 
-    command = [find_uv_bin(), "pip", "install", "--color=never", "--break-system-packages", "-p", base.executable]
+    command = [
+        find_uv_bin(),
+        "pip",
+        "install",
+        "--color=never",
+        "--break-system-packages",
+        "-p",
+        base.executable,
+    ]
     done = subprocess.run([*command, *arguments], capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         wanted = ", ".join(arguments[arguments.index("--") + 1 :])

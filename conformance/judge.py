@@ -26,7 +26,9 @@ def number(value: Any) -> Number:
 class Fit:
     """How well some expected values, each with its bound, account for the observed ones."""
 
-    def __init__(self, observed: np.ndarray, expected: np.ndarray, bound: Any, columns: Any = None, broken: Any = None) -> None:
+    def __init__(
+        self, observed: np.ndarray, expected: np.ndarray, bound: Any, columns: Any = None, broken: Any = None
+    ) -> None:
         """`broken` marks the entries that cannot fit; by default, those that are not finite."""
         self.observed, self.expected, self.columns = observed, expected, columns
         self.bound = np.broadcast_to(bound, observed.shape)
@@ -91,13 +93,17 @@ class Trial:
             self.candidates.append((answers, Fit(observed, expected.value, bound, columns)))
         self.fitting = [(answers, fit) for answers, fit in self.candidates if fit.fits]
         self.best = self._best(self.candidates)
-        self.vacuous = still is not None and self.best.fits and Fit(observed, still, self.best.bound).margin <= 1
+        self.vacuous = (
+            still is not None and self.best.fits and Fit(observed, still, self.best.bound).margin <= 1
+        )
 
     @staticmethod
     def _best(candidates: Sequence[tuple[Answers, Fit]]) -> Fit:
         """One that fits or, failing that, the one that holds out longest."""
         fits = [fit for _, fit in candidates]
-        return next((fit for fit in fits if fit.fits), None) or min(fits, key=lambda fit: (-fit.step, fit.margin))
+        return next((fit for fit in fits if fit.fits), None) or min(
+            fits, key=lambda fit: (-fit.step, fit.margin)
+        )
 
     def open_answers(self, trait: str) -> list[str]:
         """The answers to a trait that fit."""

@@ -128,7 +128,9 @@ class Crew:
         with ThreadPoolExecutor() as pool:
             try:
                 lanes = [pool.submit(self.lane) for _ in range(min(cores, _MOST_WORKERS))]
-                while wait(lanes, 0.5, FIRST_EXCEPTION).not_done and not any(x.done() and x.exception() for x in lanes):
+                while wait(lanes, 0.5, FIRST_EXCEPTION).not_done and not any(
+                    x.done() and x.exception() for x in lanes
+                ):
                     pass  # waking up lets Ctrl-C through on Windows
                 for lane in sorted(lanes, key=lambda lane: not lane.done()):
                     lane.result()
@@ -177,7 +179,11 @@ class Crew:
                 self.problems.append(f"Could not import {host.name}: {failure}")
                 break
             names += found
-            jobs += [Job(name, [framework]) for name in found if any(selection.matches(name, p) for p in self.patterns)]
+            jobs += [
+                Job(name, [framework])
+                for name in found
+                if any(selection.matches(name, p) for p in self.patterns)
+            ]
         with self.lock:
             if not host.discovered:
                 host.discovered = True
@@ -192,7 +198,14 @@ class Crew:
     def measure(self, job: Job, host: Host, worker: Worker) -> None:
         settings = self.settings
         try:
-            subject = Subject(job.name, worker, job.frameworks, job.source, timeout=settings.timeout, requested=settings.paths)
+            subject = Subject(
+                job.name,
+                worker,
+                job.frameworks,
+                job.source,
+                timeout=settings.timeout,
+                requested=settings.paths,
+            )
         except Failed as failure:
             if not failure.raised and not failure.fatal and job.name not in self.remembered:
                 raise BadInput(f"{job.name}: {failure}.") from None

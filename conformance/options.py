@@ -30,12 +30,16 @@ VALUES: dict[str, tuple[Any, ...]] = {
     r"interpolate_type": ("linear", "cosine"),
     r"line_search_fn": ("strong_wolfe",),
     r"adjust_lr_fn": ("match_rms_adamw",),
-    r".*clip.*|max_delta|max_norm|.*threshold|eta|warmup_target|optimism|.*_rms|noise_.*|slow_step_size": (0.25,),
+    r".*clip.*|max_delta|max_norm|.*threshold|eta|warmup_target|optimism|.*_rms|noise_.*|slow_step_size": (
+        0.25,
+    ),
 }
 """By a pattern for the name: an ordinary value, then others and edge values. The first match holds."""
 _ANY_NUMBER = {float: (0.25,), int: (2,)}
 
-NOT_MATHS = re.compile(r"name|.*_name|foreach|fused|jit_compile|use_locking|verbose|last_epoch|.*namescope.*|mesh")
+NOT_MATHS = re.compile(
+    r"name|.*_name|foreach|fused|jit_compile|use_locking|verbose|last_epoch|.*namescope.*|mesh"
+)
 """Options that name things or choose a path."""
 _IN_EFFECT_REQUIRED = ("learning_rate", "total_steps", "boundaries_and_scales", "key")
 _NEVER_REACHED = ("step_size_up", "patience")

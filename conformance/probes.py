@@ -60,7 +60,15 @@ MAIN = Probe((), gradients="main", reach="everywhere")
 _ROWS = [[0, 1, 2], [0, 2, 3], [1, 2, 3], [0, 1, 3], [3, 0, 2], [1, 2, 0], [0, 1, 3], [2, 3, 1]]
 _PAUSE = {"momentum": np.array([1, 1, 0, 0, 1, 1, 0, 1]) * MOMENTUM}
 _CYCLE = {"changes": {"momentum": inputs.CYCLING_MOMENTUM}}
-_OTHER = {"lr": 0.5, "momentum": 0.5, "beta1": 0.5, "beta2": 0.875, "rho": 0.5, "eps": 0.25, "weight_decay": 0.25}
+_OTHER = {
+    "lr": 0.5,
+    "momentum": 0.5,
+    "beta1": 0.5,
+    "beta2": 0.875,
+    "rho": 0.5,
+    "eps": 0.25,
+    "weight_decay": 0.25,
+}
 
 
 def _schedule(name: str, scheduled: bool) -> Probe:
@@ -71,11 +79,18 @@ def _schedule(name: str, scheduled: bool) -> Probe:
 
 def _ravine(case: str, **fields: Any) -> Probe:
     fields = {"lr": inputs.SCHEDULES["constant"], **fields}
-    return Probe(("look-ahead",), case, {"nesterov": True}, {}, fields, "ravine", "plane", 24, "sgd", reach="first")
+    return Probe(
+        ("look-ahead",), case, {"nesterov": True}, {}, fields, "ravine", "plane", 24, "sgd", reach="first"
+    )
 
 
 PROBES = [
-    Probe(("momentum-rule", "epsilon-with-momentum"), needs={"momentum": MOMENTUM}, family="rmsprop", reach="traced"),
+    Probe(
+        ("momentum-rule", "epsilon-with-momentum"),
+        needs={"momentum": MOMENTUM},
+        family="rmsprop",
+        reach="traced",
+    ),
     Probe(("nesterov",), needs={"nesterov": True, "momentum": MOMENTUM}),
     Probe(("dampening",), needs={"dampening": 0.25}),
     Probe(("amsgrad",), needs={"amsgrad": True}),
@@ -86,7 +101,11 @@ PROBES = [
     Probe(("no-gradient",), "first-step", fields={"missing": [0]}, layout="pair", optional=True),
     Probe(("sparse-rows",), fields={"rows": _ROWS}, layout="pair", optional=True),
     Probe(
-        ("sparse-repeats",), fields={"rows": [[0, 1, 1, 2, 3, 1, 2, 1]] * 8}, layout="pair", optional=True, reach="traced"
+        ("sparse-repeats",),
+        fields={"rows": [[0, 1, 1, 2, 3, 1, 2, 1]] * 8},
+        layout="pair",
+        optional=True,
+        reach="traced",
     ),
     Probe(("overflow-step", "overflow-count"), fields={"overflows": [3]}, optional=True),
     Probe(("overflow-step",), "first-step", fields={"overflows": [0]}, optional=True),
@@ -119,11 +138,25 @@ CONFIRMATIONS = [
         reach="everywhere",
     ),
     Probe(_CONFIRM, "large", likes=EVERYDAY, gradients="noisy", layout="large", steps=6),
-    Probe(_CONFIRM, "all-options", likes={**EVERYDAY, **_ALL_ON}, gradients="noisy", layout="large", reach="traced"),
     Probe(
-        _CONFIRM, "groups", likes={"weight_decay": 0.125}, fields={"groups": [{}, _OTHER]}, layout="pair", optional=True
+        _CONFIRM,
+        "all-options",
+        likes={**EVERYDAY, **_ALL_ON},
+        gradients="noisy",
+        layout="large",
+        reach="traced",
+    ),
+    Probe(
+        _CONFIRM,
+        "groups",
+        likes={"weight_decay": 0.125},
+        fields={"groups": [{}, _OTHER]},
+        layout="pair",
+        optional=True,
     ),
     Probe(_CONFIRM, gradients="coarse", layout="blocks", steps=4, optional=True, dtypes=HALF),
 ]
-OWN_SCHEDULE = Probe(_CONFIRM, "own-schedule", fields={"lr": None}, gradients="noisy", steps=LONG, reach="traced")
+OWN_SCHEDULE = Probe(
+    _CONFIRM, "own-schedule", fields={"lr": None}, gradients="noisy", steps=LONG, reach="traced"
+)
 """For a recipe, with its scheduler left in charge."""

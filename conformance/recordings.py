@@ -36,8 +36,12 @@ def record(subject: Subject, own_rate: bool = False) -> None:
     for name, default in info.options.items():
         if not options.NOT_MATHS.fullmatch(name) and default not in (REQUIRED, "<object>"):
             # None, 0 and False all mean "off", and releases swap them freely.
-            text = "off" if not default else f"{default:.12g}" if type(default) in (int, float) else str(default)
-            subject.findings.append(Finding(subject.name, first.name, "", f"default:{name}", "recorded", text))
+            text = (
+                "off" if not default else f"{default:.12g}" if type(default) in (int, float) else str(default)
+            )
+            subject.findings.append(
+                Finding(subject.name, first.name, "", f"default:{name}", "recorded", text)
+            )
     if untried := [name for name in options.settable(info) if not options.values(info, name)]:
         subject.skipped.append(f"{subject.name}: no value to try for {', '.join(untried)}.")
     recorder = Recorder(subject, own_rate)
@@ -58,7 +62,9 @@ class Recorder:
 
     def __init__(self, subject: Subject, own_rate: bool) -> None:
         self.subject, self.info, self.own_rate = subject, subject.info, own_rate
-        self.layout: dict[str, Any] = {"shapes": model_shapes(2)} if self.info.kind == "recipe" else _LAYOUTS[0]
+        self.layout: dict[str, Any] = (
+            {"shapes": model_shapes(2)} if self.info.kind == "recipe" else _LAYOUTS[0]
+        )
         self.inner_dtype = ""
 
     def find_layout(self) -> bool:
@@ -78,13 +84,21 @@ class Recorder:
                 self.store("defaults", scenario, trajectory)
                 return True
         scenario, refusal = refusals[0]
-        needs_more = any(v == REQUIRED and not options.values(self.info, k) for k, v in self.info.options.items())
-        self.subject.note_failure(scenario, "recording:defaults", refusal, optional=needs_more and not self.subject.is_own)
+        needs_more = any(
+            v == REQUIRED and not options.values(self.info, k) for k, v in self.info.options.items()
+        )
+        self.subject.note_failure(
+            scenario, "recording:defaults", refusal, optional=needs_more and not self.subject.is_own
+        )
         self.subject.skipped.append(f"{self.subject.name}: could not be exercised. {refusal}")
         return False
 
     def scenario(self, path: Path, steps: int = _STEPS, rates: bool = False, **fields: Any) -> Scenario:
-        fields = {**self.layout, **fields, "options": {**options.required(self.info), **fields.get("options", {})}}
+        fields = {
+            **self.layout,
+            **fields,
+            "options": {**options.required(self.info), **fields.get("options", {})},
+        }
         if self.info.kind == "schedule" or rates:
             fields["shapes"] = fields["shapes"] if rates else []
             size = sum(map(math.prod, fields["shapes"]))
@@ -115,7 +129,10 @@ class Recorder:
             yield _label(resume=method), {**steps, "resume": method}
         for way in self.info.compositions:
             yield _label(composed=way), {**steps, "compose": way}
-            yield _label(composed=way, resume=self.info.resumes[0]), {**steps, "compose": way, "resume": self.info.resumes[0]}
+            yield (
+                _label(composed=way, resume=self.info.resumes[0]),
+                {**steps, "compose": way, "resume": self.info.resumes[0]},
+            )
 
     def optimizer_cases(self, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         info, is_recipe = self.info, self.info.kind == "recipe"
@@ -163,7 +180,11 @@ class Recorder:
         if not is_recipe:
             shapes = [_TALL[0], _TALL[1][-len(self.layout["shapes"][1]) :]]
             for dtype in ["float32"] + ["bfloat16"] * (not path.slow):
-                yield case("large", shapes=shapes, dtype=dtype) if dtype == "float32" else case("half", shapes=shapes, dtype=dtype)
+                yield (
+                    case("large", shapes=shapes, dtype=dtype)
+                    if dtype == "float32"
+                    else case("half", shapes=shapes, dtype=dtype)
+                )
         for name in options.settable(info) if info.groups else ():
             if type(info.options[name]) is float or name in ("momentum", "weight_decay"):
                 own = {"lr" if name == info.rate else name: options.values(info, name)[0]}
@@ -188,7 +209,11 @@ class Recorder:
             rows, before = _by_lane(scenario, trajectory)
             moves = rows - before
             # Whether 1 − β is rounded before or after the subtraction moves a step by u/(1 − β).
-            betas = [v for v in {**self.info.options, **scenario.options}.values() if type(v) is float and 0.5 < v < 1]
+            betas = [
+                v
+                for v in {**self.info.options, **scenario.options}.values()
+                if type(v) is float and 0.5 < v < 1
+            ]
             condition = max((1 / (1 - beta) for beta in betas), default=0)
             condition += 0 if scenario.lanes is None else 4 * len(scenario.lanes) ** 0.5  # a norm's long sum
             size = np.where(np.isfinite(moves), np.abs(moves), 0).max(axis=1)
@@ -208,7 +233,9 @@ class Recorder:
 def _recipe_rates(trajectory: Trajectory) -> np.ndarray:
     """Each tensor's rate, then the momentum if it changes."""
     settings = trajectory.settings
-    varying = [block[:, :1] for name, block in sorted(settings.items()) if name != "lr" and np.ptp(block[:, 0])]
+    varying = [
+        block[:, :1] for name, block in sorted(settings.items()) if name != "lr" and np.ptp(block[:, 0])
+    ]
     return np.hstack([settings.get("lr", np.zeros((1, 1))), *varying])
 
 
@@ -219,5 +246,7 @@ def _by_lane(scenario: Scenario, trajectory: Trajectory) -> tuple[np.ndarray, np
     if scenario.lanes is None:
         return after, before
     lanes = scenario.lanes[trajectory.elements]
-    ends = [end(after[:, lanes == lane], axis=1) for lane in range(before.shape[1]) for end in (np.min, np.max)]
+    ends = [
+        end(after[:, lanes == lane], axis=1) for lane in range(before.shape[1]) for end in (np.min, np.max)
+    ]
     return np.column_stack(ends), np.repeat(before, 2, axis=1)

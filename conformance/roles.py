@@ -65,8 +65,12 @@ def guesses(info: Info, is_own: bool) -> list[Binding]:
         if not lacking:
             named.append(Binding(family, names))
         elif is_own:
-            known = {alias for role in ALIASES if role != "rho" for alias in ALIASES[role]} | {*names.values()}
-            spare = [k for k, v in options.items() if k not in known and (type(v) in (int, float) or v == REQUIRED)]
+            known = {alias for role in ALIASES if role != "rho" for alias in ALIASES[role]} | {
+                *names.values()
+            }
+            spare = [
+                k for k, v in options.items() if k not in known and (type(v) in (int, float) or v == REQUIRED)
+            ]
             for order in itertools.islice(itertools.permutations(spare, len(lacking)), _MOST_GUESSES):
                 guessed.append(Binding(family, {**names, **dict(zip(lacking, order, strict=True))}))
     return sorted(named, key=lambda binding: -len(binding.names)) + guessed
@@ -74,5 +78,10 @@ def guesses(info: Info, is_own: bool) -> list[Binding]:
 
 def plain_sgd(info: Info) -> Binding | None:
     """The binding for SGD whose momentum cannot be set, if this target has no option of that name."""
-    names = {role: alias for role in ("nesterov", "weight_decay") for alias in ALIASES[role] if alias in info.options}
+    names = {
+        role: alias
+        for role in ("nesterov", "weight_decay")
+        for alias in ALIASES[role]
+        if alias in info.options
+    }
     return None if "momentum" in info.options else Binding(FAMILIES["sgd"], names)

@@ -35,7 +35,11 @@ _ROLES: dict[str, Any] = {
 _PEAK = {"peak": "learning_rate initial_learning_rate init_value"}
 _LENGTH = {"length": "decay_steps transition_steps total_iters total_steps step_size T_max"}
 _GAMMA = {"gamma": "gamma decay_rate"}
-_WARM = {"warm_up": "warmup_steps", "peak": "peak_value warmup_target", "start": "init_value initial_learning_rate"}
+_WARM = {
+    "warm_up": "warmup_steps",
+    "peak": "peak_value warmup_target",
+    "start": "init_value initial_learning_rate",
+}
 _ARGUMENTS: dict[str, tuple[dict[str, str], dict[str, str]]] = {
     "exponential": (_GAMMA, {**_PEAK, **_LENGTH}),
     "inverse-time": ({**_GAMMA, **_LENGTH}, _PEAK),
@@ -43,7 +47,10 @@ _ARGUMENTS: dict[str, tuple[dict[str, str], dict[str, str]]] = {
     "polynomial": (_LENGTH, {**_PEAK, "power": "power", "end": "end_value end_learning_rate"}),
     "cosine": (_LENGTH, _PEAK),
     "restarts": ({"period": "T_0 first_decay_steps"}, _PEAK),
-    "warm-up": ({"warm_up": "warmup_steps total_iters"}, {**_WARM, "warm_up": "", "start": "init_value start_factor"}),
+    "warm-up": (
+        {"warm_up": "warmup_steps total_iters"},
+        {**_WARM, "warm_up": "", "start": "init_value start_factor"},
+    ),
     "warm-up-cosine": ({**_WARM, **_LENGTH}, {}),
     "one-cycle": (
         {**_LENGTH, "share": "pct_start", "div": "div_factor", "final_div": "final_div_factor"},
@@ -89,7 +96,9 @@ def _try(subject: Subject, shape: str, given: dict[str, Any], arguments: dict[st
         rows = subject.play(scenario).theta
     except Failed:
         return  # the recordings say so
-    hyper = {k: Bounded(v, 0.0, PRECISIONS["float32"]) if type(v) is float else v for k, v in arguments.items()}
+    hyper = {
+        k: Bounded(v, 0.0, PRECISIONS["float32"]) if type(v) is float else v for k, v in arguments.items()
+    }
     choices = {trait: list(TRAITS[trait].answers) for trait in SHAPES[shape].traits}
     trial = Trial(rows[:, :1], choices, functools.partial(_expected, shape, hyper, len(rows)))
     if not trial.fitting:
@@ -99,7 +108,9 @@ def _try(subject: Subject, shape: str, given: dict[str, Any], arguments: dict[st
     verdicts = {"shape": trial.overall("follows"), **{trait: trial.verdict(trait) for trait in choices}}
     for trait, v in verdicts.items():
         if trait == "past-end" and len(rows) < _STEPS:
-            subject.note(scenario, f"{trait}:{case}", "unsupported", "raises", detail="It raises past its end.")
+            subject.note(
+                scenario, f"{trait}:{case}", "unsupported", "raises", detail="It raises past its end."
+            )
         else:
             subject.note(scenario, f"{trait}:{case}", v.status, v.answer, gap=v.gap, rivals=v.rivals)
     if shape == "one-cycle":

@@ -25,7 +25,9 @@ def frameworks() -> list[Framework]:
     for entry in sorted(importlib.metadata.entry_points(group="optconform.adapters"), key=lambda e: e.name):
         spec = importlib.util.find_spec(entry.module)
         if not spec or not spec.origin:
-            raise BadInput(f"The adapter entry point `{entry.name}` names {entry.module}, which is not installed.")
+            raise BadInput(
+                f"The adapter entry point `{entry.name}` names {entry.module}, which is not installed."
+            )
         package = entry.name.partition(".")[0]
         added.append(Framework(entry.name, spec.origin, (package,), package, entry.name))
     return [*FRAMEWORKS, *added]
@@ -82,13 +84,17 @@ def check_spelling(patterns: Sequence[str], known: Sequence[Framework], remember
     for pattern in patterns:
         file = pattern if pattern.endswith(".m") else pattern.rpartition(":")[0]
         if pattern.endswith(".py"):
-            raise BadInput(f"Say which class or function of {pattern} to measure, as in {pattern}:make_optimizer.")
+            raise BadInput(
+                f"Say which class or function of {pattern} to measure, as in {pattern}:make_optimizer."
+            )
         if file.endswith((".py", ".m")) and not os.path.isfile(file) and pattern not in remembered:
             raise BadInput(f"{pattern}: there is no file {file}.")
         if not is_own(pattern) and not any(reaches(pattern, framework) for framework in known):
             last = pattern.rpartition(".")[2]
             spaces = [f"{f.prefix}{'.optimizers' * ('keras' in f.prefix)}" for f in known]
-            raise unmatched(pattern, [f"{space}.{last}" for space in spaces] + [f"{f.prefix}.*" for f in known])
+            raise unmatched(
+                pattern, [f"{space}.{last}" for space in spaces] + [f"{f.prefix}.*" for f in known]
+            )
 
 
 def unmatched(pattern: str, names: Collection[str]) -> BadInput:
@@ -119,16 +125,27 @@ def plan(
                 host.frameworks += [framework] * (framework not in host.frameworks)
                 host.many |= "*" in pattern
             if not any(f in installed for f in wanted):
-                choices = " or ".join(dict.fromkeys(f"`pip install {f.install}`" for f in wanted if len(f.needs) == len(wanted[0].needs)))
+                choices = " or ".join(
+                    dict.fromkeys(
+                        f"`pip install {f.install}`" for f in wanted if len(f.needs) == len(wanted[0].needs)
+                    )
+                )
                 what = "No framework" if pattern == EVERYTHING else f"The framework of {pattern}"
                 verb = "is" if pattern == EVERYTHING else "is not"
-                problems.append(f"{what} {verb} installed for Python {interpreter.version}. Run {choices}, or use --python or --with.")
+                problems.append(
+                    f"{what} {verb} installed for Python {interpreter.version}. Run {choices}, or use --python or --with."
+                )
             else:
-                skipped += [f"{f.prefix}: needs `pip install {f.install}`." for f in wanted if f not in installed]
+                skipped += [
+                    f"{f.prefix}: needs `pip install {f.install}`." for f in wanted if f not in installed
+                ]
     return list(hosts.values()), problems, skipped
 
 
 def for_own(known: Sequence[Framework]) -> list[Framework]:
     """The frameworks that a user's own target may belong to. Keras runs on the backend that they chose."""
     once = {framework.prefix: framework for framework in known}
-    return sorted(once.values(), key=lambda f: ["torch.optim", "keras"].index(f.prefix) if f.prefix in ("torch.optim", "keras") else 2)
+    return sorted(
+        once.values(),
+        key=lambda f: ["torch.optim", "keras"].index(f.prefix) if f.prefix in ("torch.optim", "keras") else 2,
+    )

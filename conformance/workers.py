@@ -145,7 +145,9 @@ class Worker:
         self.drain.join(1)
         self.process, code = None, process.returncode
         if waited:
-            return Failed("hung", "", f"no answer in {waited:.0f} s, so the worker was stopped (see --timeout)")
+            return Failed(
+                "hung", "", f"no answer in {waited:.0f} s, so the worker was stopped (see --timeout)"
+            )
         name = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit status {code}"
         last = b"".join(self.log).decode(errors="replace").strip().splitlines()[-1:]
         message = f"the worker died: {name}" + "".join(f". Its last output: {line[-200:]}" for line in last)

@@ -173,7 +173,9 @@ FAMILIES = {
             ("rho", "eps", "momentum", "centered", "nesterov", "initial"),
             {"epsilon": _ROOT, "epsilon-with-momentum": _ROOT, **_INITIAL, **_RULES, **_SQUARES},
         ),
-        Family("adagrad", adagrad, ("eps", "initial", "lr_decay"), {"epsilon": _ROOT, **_INITIAL, **_SQUARES}),
+        Family(
+            "adagrad", adagrad, ("eps", "initial", "lr_decay"), {"epsilon": _ROOT, **_INITIAL, **_SQUARES}
+        ),
         Family("adadelta", adadelta, ("rho", "eps"), _SQUARES),
         Family("lion", lion, ("beta1", "beta2"), _LINEAR),
     ]

@@ -123,10 +123,14 @@ def look_ahead(
 
 def _running_sum(rows: np.ndarray) -> np.ndarray:
     """`np.cumsum` down the rows, which is slow where they are few and wide."""
-    return np.cumsum(rows, axis=0) if len(rows) > rows.shape[1] else scan(np.ones((len(rows), 1), int), rows, 0)
+    return (
+        np.cumsum(rows, axis=0) if len(rows) > rows.shape[1] else scan(np.ones((len(rows), 1), int), rows, 0)
+    )
 
 
-def _coefficients(rule: str, steps: int, lr: ArrayLike, momentum: ArrayLike, dampening: float) -> list[np.ndarray]:
+def _coefficients(
+    rule: str, steps: int, lr: ArrayLike, momentum: ArrayLike, dampening: float
+) -> list[np.ndarray]:
     """Columns with a row a step: the factors entering and leaving v, α, and what dampening keeps."""
     if rule not in _RATE_ENTERS:
         raise ValueError(f"unknown rule {rule!r}: choose from {', '.join(_RATE_ENTERS)}")
@@ -134,7 +138,9 @@ def _coefficients(rule: str, steps: int, lr: ArrayLike, momentum: ArrayLike, dam
     for name, given in {"lr": lr, "momentum": momentum, "dampening": dampening}.items():
         values = _finite(name, given)
         if values.shape not in ((), (steps,)):
-            raise ValueError(f"{name} must be a number or {steps} values, one a step, not shape {values.shape}")
+            raise ValueError(
+                f"{name} must be a number or {steps} values, one a step, not shape {values.shape}"
+            )
         columns.append(np.broadcast_to(values, (steps,))[:, None])
     eta, alpha, damped = columns
     one = np.broadcast_to(1, eta.shape)

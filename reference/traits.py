@@ -153,7 +153,11 @@ TRAITS = {
     ),
     "schedule-start": Trait(
         "Which step of a schedule does the first update use?",
-        {"step-0": "update k uses η(k − 1)", "step-1": "update k uses η(k)", "lags": "update k uses η(k − 2)"},
+        {
+            "step-0": "update k uses η(k − 1)",
+            "step-1": "update k uses η(k)",
+            "lags": "update k uses η(k − 2)",
+        },
         "scheduled",
         shared=True,
     ),
@@ -185,7 +189,9 @@ TRAITS = {
         {"agrees": "the same answers and recordings", "disagrees": "the result depends on the path"},
         faults=("disagrees",),
     ),
-    "shape": Trait("Does the schedule follow this closed form?", {"follows": "every rate is within its bound"}),
+    "shape": Trait(
+        "Does the schedule follow this closed form?", {"follows": "every rate is within its bound"}
+    ),
     "cycles-momentum": Trait(
         "Does the schedule also set the momentum?",
         {"no": "it sets only the rate", "yes": "it overwrites the optimizer's momentum at each step"},
@@ -212,6 +218,9 @@ TRAITS = {
     ),
     "cycle-timing": Trait(
         "When does one cycle of T steps peak and end?",
-        {"on-the-step": "peaks at t = pT, ends at t = T", "a-step-early": "peaks at t = pT − 1, ends at t = T − 1"},
+        {
+            "on-the-step": "peaks at t = pT, ends at t = T",
+            "a-step-early": "peaks at t = pT − 1, ends at t = T − 1",
+        },
     ),
 }
