@@ -7,11 +7,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from optconform.reference.traits import TRAITS
-from optconform.reports.model import AGREEMENT, Finding, Gap, Recording
+from optconform.reports.model import AGREEMENT, MEASURED, Finding, Gap, Recording
 
 from .judge import Fit
 
-MEASURED = ("identified", "indistinguishable", "unknown", "recorded")
 _OF_THE_BACKEND = ("arithmetic", "hyperparameter-precision")
 """Paths may round otherwise without being another algorithm."""
 
@@ -27,7 +26,7 @@ def difference(
     """How two measured findings differ, in words and as a gap; None if they do not."""
     if (old.status, old.answer) == (new.status, new.answer):
         return None
-    if old.kind == "recording":
+    if old.is_recording and new.is_recording:
         return _between(old_recordings[old.answer], new_recordings[new.answer])
     then, now = set(old.answer.split(" | ")), set(new.answer.split(" | "))
     if "unknown" not in (old.status, new.status) and (then < now or now < then):

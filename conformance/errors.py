@@ -1,10 +1,8 @@
 """The errors that end a command with a message and no traceback."""
 
+from optconform.reports import BadInput
 
-class BadInput(ValueError):
-    """The command, a target's name or a file is wrong."""
-
-    exit_status = 2
+__all__ = ["BadInput", "CannotMeasure"]
 
 
 class CannotMeasure(RuntimeError):

@@ -1,21 +1,23 @@
 """Measures targets in workers that run side by side, and gathers the results."""
 
 import os
+import platform
 import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from optconform.reference.traits import TRAITS
-from optconform.reports.model import Environment, Finding, Results, Target, Trait
+from optconform.reports.model import MEASURED, Environment, Finding, Results, Target, Trait
 
 from . import identify, interpreter, recordings, schedules, selection
-from .difference import MEASURED, agreements
+from .difference import agreements
 from .errors import BadInput, CannotMeasure
 from .probes import REVISIONS
 from .selection import Host, Job
 from .subject import LOAD, TIMEOUT, Subject
-from .workers import Failed, Worker
+from .workers import Failed, InProcess, Worker
 
 _MOST_WORKERS = 4
 """Each holds a framework in memory."""
@@ -56,6 +58,11 @@ def examine(subject: Subject, settings: Settings) -> None:
         subject.problems.append(f"{subject.name}: {error}.")
 
 
+def traits() -> dict[str, Trait]:
+    """What each trait and answer means, for the results to carry."""
+    return {name: Trait(t.question, t.answers, list(t.faults)) for name, t in TRAITS.items()}
+
+
 def gather(subjects: Sequence[Subject], python: str, patterns: Sequence[str]) -> Results:
     """The results of these measured targets. Where several have one name, the first has its first path."""
     findings = [finding for subject in subjects for finding in subject.findings]
@@ -75,7 +82,7 @@ def gather(subjects: Sequence[Subject], python: str, patterns: Sequence[str]) ->
         environments=[Environment(python, dict(sorted(versions.items())))],
         findings=sorted(findings, key=lambda finding: finding.key),
         targets={s.name: Target(s.info.kind, s.info.framework, s.family) for s in reversed(subjects)},
-        traits={name: Trait(t.question, t.answers, list(t.faults)) for name, t in TRAITS.items()},
+        traits=traits(),
         revisions=dict(REVISIONS),
         recordings=dict(sorted(stored.items())),
         scenarios={key: value for subject in subjects for key, value in subject.scenarios.items()},
@@ -101,6 +108,17 @@ def measure(targets: Sequence[str], settings: Settings, remembered: Collection[s
     results.skipped = sorted({*skipped, *results.skipped})
     results.requested_paths = sorted(settings.paths)
     return results
+
+
+def measure_object(name: str, thing: Any, settings: Settings) -> Results:
+    """Measures an optimizer class or factory in this process."""
+    known = selection.for_own(selection.frameworks())
+    try:
+        subject = Subject(name, InProcess(), known, thing, requested=settings.paths)
+    except Failed as failure:
+        raise (CannotMeasure if failure.raised else BadInput)(f"{name}: {failure}") from None
+    examine(subject, settings)
+    return gather([subject], platform.python_version(), [name])
 
 
 class Crew:

@@ -19,7 +19,11 @@ VALUES: dict[str, tuple[Any, ...]] = {
     r"base_lr|swa_lr|eta_min|min_lr|end_value|end_learning_rate": (0.0625, 0.0),
     r"T_max|total_steps|total_iters|(first_)?decay_steps|transition_steps": (12, 5, 1),
     r"T_0|step_size(_up|_down)?|warmup_steps|anneal_epochs|transition_begin": (4, 3, 0),
-    r".*(steps|_period|_frequency|_interval|_iter|_size|_gap|_errors|_to_factor|_aggregate)|k|rank": (2, 1),
+    r".*(steps|_period|_frequency|_interval|_iter|_size|_gap|_errors|_to_factor)|k|rank|every_k_schedule": (
+        2,
+        1,
+    ),
+    r"replicas_to_aggregate|total_num_replicas": (1,),
     r"patience|cooldown|t0|decay_offset|T_mult|max_eval": (2, 0),
     r"power|exponent|t_mul|.*div_factor|.*scale_factor|increase_factor|etas\[1\]|eta_plus": (2.0, 1.5),
     r"milestones|boundaries": ([3, 7], [0, 1]),

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 Status = Literal["identified", "indistinguishable", "unknown", "recorded", "unsupported", "error"]
+MEASURED = ("identified", "indistinguishable", "unknown", "recorded")
 Number = float | None
 """None stands for NaN and the infinities, which JSON lacks."""
 
@@ -74,12 +75,21 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     def kind(self) -> str:
         return self.trait.partition(":")[0]
 
+    @property
+    def is_recording(self) -> bool:
+        """Whether `answer` is a key of `Results.recordings`."""
+        return self.status == "recorded" and self.kind == "recording"
+
+    @property
+    def label(self) -> str:
+        return f"{self.target} [{', '.join(filter(None, [self.path, self.dtype]))}] {self.trait}"
+
 
 class Recording(Struct, frozen=True, array_like=True):
     """A stored trajectory, for behaviour that no trait names."""
 
-    columns: int
-    stride: int
+    columns: Annotated[int, Meta(ge=1)]
+    stride: Annotated[int, Meta(ge=1)]
     """The steps in a row. Where there are several, the row is their mean move."""
     altered: bool
     """Whether a step wrote into its gradient."""

@@ -1,0 +1,3 @@
+from optconform.cli import main
+
+main()

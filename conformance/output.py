@@ -1,0 +1,62 @@
+"""The files in `--out`."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from optconform.reports import files
+from optconform.reports.model import Comparison, Results
+
+from .errors import BadInput, CannotMeasure
+
+
+def prepare(folder: Path) -> None:
+    """Makes sure of the folder before anything slow is done."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise BadInput(f"Cannot write to the folder {folder}: {error.strerror}.") from None
+
+
+def warm() -> None:
+    """Imports what rendering needs, so that a core with nothing to measure can do it early."""
+    from optconform.reports import html, table  # noqa: F401
+
+
+def save(contents: Mapping[Path, bytes]) -> None:
+    """Writes all of these files, or none."""
+    try:
+        files.write(contents)
+    except OSError as error:
+        names = ", ".join(map(str, contents))
+        raise CannotMeasure(f"Could not write {names}: {error.strerror}. No file was damaged.") from None
+
+
+def publish(folder: Path, contents: Mapping[str, bytes], inputs: Sequence[Path] = ()) -> None:
+    """Saves files in `folder`, one run at a time. A file that is among `inputs` is left as it is."""
+    from filelock import FileLock
+
+    kept = {path.resolve() for path in inputs}
+    with FileLock(folder / ".lock"):
+        save(
+            {folder / name: data for name, data in contents.items() if (folder / name).resolve() not in kept}
+        )
+
+
+def write_reports(
+    folder: Path, results: Results, comparison: Comparison | None = None, inputs: Sequence[Path] = ()
+) -> None:
+    """Writes the results and every rendering of them."""
+    from optconform.reports import html, junit, markdown, table
+
+    contents = {
+        "results.json": msgspec.json.encode(results),
+        "report.html": html.render(results, comparison).encode(),
+        "junit.xml": junit.render(results, comparison),
+        "summary.md": markdown.render(results, comparison).encode(),
+        "findings.csv": table.csv(results).encode(),
+    }
+    publish(folder, contents, inputs)

@@ -1,0 +1,201 @@
+"""What every rendering says: the verdict, each target's rule, and what needs attention."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from .model import AGREEMENT, Cause, Comparison, Finding, Gap, Results
+
+_TELLING = ("momentum-rule", "epsilon", "weight-decay", "momentum-schedule", "initial-accumulator")
+_TELLING += ("boundary", "past-end", "period-multiplier", "warm-up-count", "cycle-timing", "staircase")
+"""The traits that tell the members of a family apart."""
+_MOVES_WITH = {"tensorflow": ("keras",), "optax": ("jax",)}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def few(items: Iterable[str], most: int = 3) -> str:
+    """The first distinct items, and how many more there are."""
+    distinct = list(dict.fromkeys(items))
+    shown = distinct if len(distinct) <= most + 1 else distinct[:most]
+    return ", ".join(shown) + f" and {len(distinct) - most} more" * (shown != distinct)
+
+
+def number(value: float | None, digits: int = 7) -> str:
+    return "not finite" if value is None else f"{value:.{digits}g}"
+
+
+def versions(results: Results, names: Iterable[str] = ()) -> str:
+    """The releases that were measured: all of them, or those that `names` lists."""
+    found = defaultdict(list)
+    for environment in results.environments:
+        for name, version in environment.versions.items():
+            found[name] += [version] * (version not in found[name])
+    return ", ".join(f"{name} {' / '.join(found[name])}" for name in names or found if name in found)
+
+
+def moved(comparison: Comparison, targets: Iterable[str] = ()) -> str:
+    """The releases on each side: all of them, or those behind `targets`."""
+    old, new = (side.environments[0].versions for side in (comparison.old, comparison.new))
+    known = {**comparison.old.targets, **comparison.new.targets}
+    own = [known[target].framework for target in targets if target in known]
+    names = [name for framework in own for name in (framework, *_MOVES_WITH.get(framework, ()))]
+    sides = {
+        name: (old.get(name, "absent"), new.get(name, "absent")) for name in names or sorted({*old, *new})
+    }
+    return ", ".join(
+        f"{name} {' → '.join(dict.fromkeys(pair))}" for name, pair in sides.items() if set(pair) != {"absent"}
+    )
+
+
+def gap_sentence(gap: Gap, expected: str = "expected", observed: str = "measured") -> str:
+    """Where two trajectories first differ, and by how much."""
+    size = f" The largest gap is {gap.error:.3g}" if gap.error else ""
+    size += f", or {gap.margin:.3g} times the rounding bound." if size and gap.margin else "." * bool(size)
+    values = f"{expected} {number(gap.expected)}, {observed} {number(gap.observed)}"
+    return f"First differs at step {gap.step}, coordinate {gap.coordinate}: {values}.{size}"
+
+
+def explain(cause: Cause, comparison: Comparison) -> list[str]:
+    """The lines under a failure's title."""
+    findings = [change.finding for change in cause.changes]
+    lines = [f"Versions: {moved(comparison, (finding.target for finding in findings))}"]
+    lines.append(f"{findings[0].label}: {cause.changes[0].sentence}")
+    if shown := next((change for change in cause.changes if change.gap), None):
+        assert shown.gap
+        where = "" if shown is cause.changes[0] else f"{shown.finding.trait}: "
+        lines.append(where + gap_sentence(shown.gap, "before", "now"))
+    if len(findings) > 1:
+        lines.append(
+            f"{count(len(findings), 'finding')}, on {few((f.path for f in findings), 6)}: "
+            + few((finding.trait for finding in findings), 6).replace(", ", "; ")
+        )
+    if len(targets := {finding.target for finding in findings}) > 1:
+        lines.append(f"Targets: {few(sorted(targets), 24)}")
+    return lines
+
+
+@dataclass(frozen=True)
+class Row:
+    """One target's rule, on its default path."""
+
+    target: str
+    environment: int
+    version: str
+    family: str
+    rule: str
+    """`rule 1`, `rule 2`, `unknown`, or the answers that tell it from the rest of its family."""
+    error: float | None
+    """The largest error on the probe that identified it: for SGD, the impulse probe."""
+    confirmed: str
+
+
+def rows(results: Results) -> list[Row]:
+    """A row for each target that follows a named rule or was expected to, or was asked for by name."""
+    by_target = defaultdict(list)
+    for finding in results.findings:
+        by_target[finding.target, finding.environment].append(finding)
+    found = []
+    for (name, environment), findings in by_target.items():
+        first = next((f for f in findings if f.kind in ("family", "shape", "load")), None)
+        if not first and name not in results.selection:
+            continue
+        framework = results.targets[name].framework if name in results.targets else ""
+        version = f"{framework} {results.environments[environment].versions.get(framework, '')}".strip()
+        family, rule = "", "recorded only" if any(f.is_recording for f in findings) else "not measured"
+        if first:
+            family, rule = _rule(first, findings)
+        checks = [f.status for f in findings if f.kind == "confirmation" and f.status != "unsupported"]
+        confirmed = f"{checks.count('identified')} of {len(checks)}" if checks else ""
+        error = first.gap.error if first and first.gap and family else None
+        found.append(Row(name, environment, version, family, rule, error, confirmed))
+    return sorted(found, key=lambda row: (row.family != "sgd", not row.confirmed, row.family, row.target))
+
+
+def _rule(first: Finding, findings: Sequence[Finding]) -> tuple[str, str]:
+    if first.status != "identified":
+        return "", first.status
+    case = first.trait.partition(":")[2]
+    here = {f.trait: f for f in findings if (f.path, f.dtype) == (first.path, first.dtype)}
+    words = []
+    for kind in _TELLING[:1] if first.answer == "sgd" else _TELLING:
+        if finding := here.get(f"{kind}:{case}" if case else kind):
+            answer = finding.answer if finding.status == "identified" else finding.status
+            words.append(answer.replace("rule-", "rule ") if kind == "momentum-rule" else f"{kind} {answer}")
+    return case or first.answer, ", ".join(words)
+
+
+@dataclass(frozen=True)
+class Concern:
+    """Findings that need attention and look like one fault. The first is the plainest example."""
+
+    title: str
+    findings: list[Finding]
+
+    @property
+    def sentence(self) -> str:
+        first = self.findings[0]
+        return " ".join(
+            filter(None, [first.detail, first.gap and not first.detail and gap_sentence(first.gap)])
+        )
+
+
+def concerns(results: Results) -> list[Concern]:
+    """Paths that disagree, answers that no framework intends, then `unknown` and `error`."""
+    groups: dict[tuple[int, str, str], list[Finding]] = defaultdict(list)
+    split = {(f.environment, *f.key[:3]): f for f in results.findings if f.answer == "disagrees"}
+    for f in sorted(results.findings, key=lambda f: (f.kind != AGREEMENT, f.kind != "family", len(f.trait))):
+        trait = results.traits.get(f.kind)
+        faulty = trait and f.status == "identified" and f.answer in trait.faults
+        if not faulty and f.status not in ("unknown", "error"):
+            continue
+        parent = split.get((f.environment, *f.key[:3]))
+        if parent and (f is parent or f.trait in parent.detail):
+            on = parent.detail.partition(": ")[0].rpartition(", ")[2]
+            groups[0, f"path {f.path} computes something else ({on})", ""].append(f)
+        elif trait and faulty:
+            groups[1, f"{f.kind} is {f.answer}: {trait.answers.get(f.answer, '')}", ""].append(f)
+        elif f.status == "unknown":
+            groups[2, "no known rule fits", f.target].append(f)
+        else:
+            groups[3, f"it {f.answer}" if f.answer != "rejected" else "it cannot be built", f.detail].append(
+                f
+            )
+    return [
+        Concern(f"{few(f.target for f in findings)}: {key[1]}", findings)
+        for key, findings in sorted(groups.items(), key=lambda item: item[0])
+    ]
+
+
+def headline(results: Results, comparison: Comparison | None = None) -> str:
+    """The verdict in one sentence, without the versions."""
+    incomplete = "The run is incomplete"
+    if comparison:
+        compared = count(comparison.compared, "finding")
+        if not comparison.compared:
+            return "Nothing could be compared."
+        if comparison.failures:
+            targets = {change.finding.target for cause in comparison.failures for change in cause.changes}
+            what = few(sorted(targets)) if len(targets) < 3 else count(len(targets), "target")
+            also = f", and {incomplete.lower()}" * bool(results.problems)
+            return f"Behaviour changed in {what}, in {count(len(comparison.failures), 'way')}{also}."
+        if results.problems:
+            return f"{incomplete}; the {compared} that could be compared did not change."
+        waived = f", apart from {count(len(comparison.waived), 'waived change')}" * bool(comparison.waived)
+        return f"Nothing changed in {compared}{waived}."
+    if not results.findings:
+        return "Nothing was measured."
+    measured = rows(results)
+    by_rule = {rule: {r.target for r in measured if r.rule.startswith(rule)} for rule in ("rule 1", "rule 2")}
+    parts = [
+        f"{few(sorted(names)) if len(names) < 3 else len(names)} follow{'s' * (len(names) == 1)} momentum {rule}"
+        for rule, names in by_rule.items()
+        if names
+    ]
+    open_concerns = len(concerns(results))
+    parts.append(f"{count(open_concerns, 'thing')} need{'s' * (open_concerns == 1)} attention")
+    parts[-1] = parts[-1] if open_concerns else "nothing needs attention"
+    targets = count(len({finding.target for finding in results.findings}), "target")
+    return f"{f'{incomplete}. ' * bool(results.problems)}Measured {targets}: {'; '.join(parts)}."
