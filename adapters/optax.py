@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import re
 from typing import Any, ClassVar
@@ -28,11 +29,16 @@ _STAND_INS = {
     "param_labels": _FIRST,
     "step_size_fn": "lambda count: 1 / (count + 2)",
     "should_transform_fn": "lambda step, **_: step % 2 == 0",
-    "schedules": "[optax.linear_schedule(0.5, 0.25, 4), optax.constant_schedule(0.125), optax.linear_schedule(1, 0, 8)]",
+    "schedules": "[optax.linear_schedule(*a) for a in [(0.5, 0.25, 4), (0.125, 0.125, 1), (1, 0, 8)]]",
     "boundaries_and_scales": "{3: 0.5, 7: 0.5}",
     "cosine_kwargs": "[dict(init_value=0, peak_value=0.5, warmup_steps=2, decay_steps=n) for n in (6, 12)]",
-    "key": "jax.random.PRNGKey(0)",
+    "key": "jax.random.key(0)",
+    "measure": "lambda updates: updates",
+    "measures": "{'all': lambda updates: updates}",
+    "measure_name": "'all'",
 }
+_EXTRAS = [(), ("value", "grad", "value_fn"), ("obj_fn",)]
+"""What an update may need besides the gradient. Each is offered in turn, until it stops asking."""
 _LAYERS = [
     ("hidden", "kernel"),
     ("hidden", "bias"),
@@ -60,9 +66,13 @@ def _is_schedule(target: Any) -> bool:
     )
 
 
+def _cells(function: Any) -> Any:
+    return inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
+
+
 def _captured(function: Any, params: Any, found: dict[str, Any], mask: Any = True) -> dict[str, Any]:
-    """Collects the hyperparameters that a transformation's closures hold: optax keeps them nowhere else."""
-    cells = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
+    """Collects the hyperparameters from a transformation's closures: optax keeps them nowhere else."""
+    cells = _cells(function)
     if cells.get("mask") is not None and "inner" in cells:
         mask = cells["mask"](params) if callable(cells["mask"]) else cells["mask"]
         mask = jax.tree_util.tree_map(
@@ -93,26 +103,30 @@ class OptaxRun(Run):
             raise Unsupported("an optax recipe's rate cannot be set from outside")
         jax.config.update("jax_enable_x64", scenario.dtype == "float64")
         self.dtype, self.now, self.count = jnp.dtype(scenario.dtype), {}, 0  # type: ignore[var-annotated]
-        self.paired = self.extras = False
+        self.paired = False
+        self.extras = iter(_EXTRAS)
+        self.given = next(self.extras)
         self.write(scenario.split(scenario.theta0))
-        self.fixed = self.target(self.params, self.params)[0] if self.is_recipe else self.make({})
+        self.fixed = self.make({})
         self.state = self.fixed.init(self.params)
         self.paired = type(self.state).__name__ == "LookaheadState"  # it wants fast and slow parameters
         self.write(scenario.split(scenario.theta0))
         self.update = jax.jit(self.updated) if scenario.path == "jit" else self.updated
 
     def make(self, now: dict[str, Any]) -> Any:
-        """The transformation with these values. It is a pure function, so a new one can take over the state."""
+        """The transformation with these values. It is pure, so a new one can take over the state."""
         scenario, rate = self.scenario, now.get("lr")
         if scenario.scheduled:
             table = jnp.asarray(scenario.lr)
             rate = lambda count: table[count]  # noqa: E731
-        flat = {
-            **signatures.with_rate(self.target, scenario, rate),
-            **{k: now[k] for k in now.keys() - {"lr"}},
-        }
-        made = signatures.construct(self.target, flat, {"optax": optax, "jax": jax})
+        if self.is_recipe:
+            made = self.target(self.params, self.params)[0]
+        else:
+            flat = signatures.with_rate(self.target, scenario, rate)
+            flat.update({name: now[name] for name in now.keys() - {"lr"}})
+            made = signatures.construct(self.target, flat, {"optax": optax, "jax": jax})
         made = made if _is_transformation(made) else made(0.125, 0.5)  # a wrapper of a factory
+        self.inner = made
         return optax.apply_if_finite(made, 99) if scenario.overflows else made
 
     def tree(self, tensors: list[Any]) -> Any:
@@ -147,68 +161,54 @@ class OptaxRun(Run):
 
     def updated(self, gradients: Any, state: Any, params: Any, now: dict[str, Any]) -> Any:
         transformation = self.make(now) if now else self.fixed
-        if not self.extras:
+
+        def bowl(point: Any) -> Any:
+            """A loss whose gradient at θ is the scripted one."""
+            leaves = zip(*map(jax.tree_util.tree_leaves, (point, params, gradients)))
+            return 1 + sum(((p - q) * ((p - q) / 2 + g)).sum() for p, q, g in leaves)
+
+        while True:
+            offered = {"value": jnp.ones((), self.dtype), "grad": gradients} if self.given else {}
+            extras = {name: offered.get(name, bowl) for name in self.given}
             try:
-                updates, state = transformation.update(gradients, state, params)
-            except TypeError as error:
-                self.extras = "required keyword" in str(error) or "required positional" in str(error)
-                if not self.extras:
+                updates, state = transformation.update(gradients, state, params, **extras)
+                return optax.apply_updates(params, updates), state
+            except (TypeError, ValueError) as error:
+                if not re.search(r"required (keyword|positional)|_fn|`?value`? ", str(error)):
                     raise
-        if self.extras:
-
-            def bowl(point: Any) -> Any:
-                """A loss whose gradient at θ is the scripted one."""
-                moves = jax.tree_util.tree_map(
-                    lambda p, q, g: ((p - q) * ((p - q) / 2 + g)).sum(), point, params, gradients
-                )
-                return 1 + sum(jax.tree_util.tree_leaves(moves))
-
-            extras = {"value": bowl(params), "grad": gradients, "value_fn": bowl, "obj_fn": bowl}
-            updates, state = transformation.update(gradients, state, params, **extras)
-        return optax.apply_updates(params, updates), state
+                if not (given := next(self.extras, None)):
+                    raise
+                self.given = given
 
     def step(self, gradients: list[Any]) -> None:
         given = self.tree([self.tensor(g) for g in gradients])
         self.params, self.state = self.update(given, self.state, self.params, self.now)
         self.count += 1
 
+    @functools.cached_property
     def options(self) -> dict[str, Any]:
         """A recipe's hyperparameters, each a number or a function of the step."""
-        if not hasattr(self, "captured"):
-            cells = (
-                inspect.getclosurevars(self.fixed.update).nonlocals
-                if inspect.isfunction(self.fixed.update)
-                else {}
-            )
-            if "inner_factory" in cells:  # inject_hyperparams
-                given = {
-                    k: v
-                    for name in ("other_hps", "numeric_hps", "sched_hps")
-                    for k, v in cells.get(name, {}).items()
-                }
-                given = {
-                    k: getattr(v, "schedule_fn", v) for k, v in {**self.state.hyperparams, **given}.items()
-                }
-                schedules = {k: v for k, v in given.items() if k in cells.get("sched_hps", ())}
-                first = {
-                    k: float(v(0) if k in schedules else v) if k in self.state.hyperparams else v
-                    for k, v in given.items()
-                }
-                self.captured = _captured(cells["inner_factory"](**first).update, self.params, {})
-                self.captured.update({"lr" if k == "learning_rate" else k: v for k, v in schedules.items()})
-            else:
-                self.captured = _captured(self.fixed.update, self.params, {})
-        return self.captured
+        cells = _cells(self.inner.update)
+        if "inner_factory" not in cells:
+            return _captured(self.inner.update, self.params, {})
+        # inject_hyperparams builds the transformation anew at each step.
+        schedules = {k: getattr(v, "schedule_fn", v) for k, v in cells.get("sched_hps", {}).items()}
+        first = {k: float(v) for k, v in self.inner.init(self.params).hyperparams.items()}
+        first.update({k: float(v) for k, v in cells.get("numeric_hps", {}).items()})
+        found = _captured(
+            cells["inner_factory"](**cells.get("other_hps", {}), **first).update, self.params, {}
+        )
+        return {**found, **{"lr" if k == "learning_rate" else k: v for k, v in schedules.items()}}
 
     def settings(self) -> dict[str, Any]:
         count = jnp.asarray(self.count, "int32")
         return {
-            name: float(value(count)) if callable(value) else value for name, value in self.options().items()
+            name: float(value(count)) if callable(value) else value for name, value in self.options.items()
         }
 
     def rates(self) -> dict[str, np.ndarray]:
         steps, settings = jnp.arange(self.scenario.steps, dtype="int32"), {}
-        for name, value in self.options().items():
+        for name, value in self.options.items():
             if callable(value):
                 try:
                     value = np.asarray(jax.vmap(value)(steps))[:, None]
@@ -223,7 +223,7 @@ class OptaxRun(Run):
             return leaf if is_key else jnp.asarray(np.array(leaf))
 
         saved = [through_numpy(leaf) for leaf in jax.tree_util.tree_leaves(self.state)]
-        self.fixed = self.target(self.params, self.params)[0] if self.is_recipe else self.make({})
+        self.fixed = self.make({})
         self.state = jax.tree_util.tree_unflatten(
             jax.tree_util.tree_structure(self.fixed.init(self.params)), saved
         )
@@ -281,7 +281,10 @@ class OptaxAdapter(Adapter):
         if _is_schedule(target):
             return Info("schedule", "optax", options, [Path("default")], stand_ins=_STAND_INS)
         rate = "learning_rate" if "learning_rate" in options else ""
-        return Info("optimizer", "optax", options, paths, ["leaves"], _STAND_INS, rate=rate)
+        named = (
+            {"*args": f"[('clip', optax.clip(0.5)), ('sgd', {_INNER})]"} if "named" in target.__name__ else {}
+        )
+        return Info("optimizer", "optax", options, paths, ["leaves"], {**_STAND_INS, **named}, rate=rate)
 
     def start(self, target: Any, scenario: Scenario) -> Any:
         if isinstance(target, Recipe) or not _is_schedule(target):

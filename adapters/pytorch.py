@@ -188,7 +188,8 @@ class TorchRun(Run):
         return loss
 
     def watching(self) -> Any:
-        if not self.scenario.watch or not hasattr(torch.overrides, "TorchFunctionMode"):
+        # Until torch 1.13 a mode had a metaclass, and could not be entered.
+        if not self.scenario.watch or type(getattr(torch.overrides, "TorchFunctionMode", None)) is not type:
             return contextlib.nullcontext()
         run = self
 

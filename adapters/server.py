@@ -20,6 +20,9 @@ from .base import Adapter
 from .frameworks import Framework
 from .scenario import Scenario, Unsupported
 
+CONTROL = "<control>"
+"""The source of an adapter's own control."""
+
 
 class Server:
     """Each public method is a request. Arguments and answers are plain data and arrays."""
@@ -61,7 +64,7 @@ class Server:
         known = [Framework(**framework) for framework in frameworks]
         if source is None and name not in self.opened:
             self.discover(frameworks[0])
-        elif source == "<control>":
+        elif source == CONTROL:
             self.opened[name] = self.adapter(known[0]), self.adapter(known[0]).control()
         elif isinstance(source, str) and source.endswith(".m"):
             self.opened[name] = self.adapter(known[0]), pathlib.Path(source).resolve()

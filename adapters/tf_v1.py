@@ -65,6 +65,7 @@ class EagerRun(Run):
             self.optimizer = signatures.construct(
                 self.target, flat, {"tf": tf, "global_step": self.global_step}
             )
+        self.inner = self.optimizer
         if scenario.overflows:
             self.optimizer = v1.mixed_precision.MixedPrecisionLossScaleOptimizer(self.optimizer, "dynamic")
 
@@ -93,15 +94,15 @@ class EagerRun(Run):
         return self.optimizer.apply_gradients(list(zip(given, self.params)), self.global_step)
 
     def settings(self) -> dict[str, Any]:
-        names = signatures.options(type(self.optimizer)).keys() - {"learning_rate"}
-        values = {name: _value(getattr(self.optimizer, "_" + name, None)) for name in sorted(names)}
+        names = signatures.options(type(self.inner)).keys() - {"learning_rate"}
+        values = {name: _value(getattr(self.inner, "_" + name, None)) for name in sorted(names)}
         return {
             **signatures.numbers(values),
-            "lr": float(_value(getattr(self.optimizer, self.rate_attribute))),
+            "lr": float(_value(getattr(self.inner, self.rate_attribute))),
         }
 
     def rates(self) -> dict[str, np.ndarray]:
-        steps, rate = self.scenario.steps, getattr(self.optimizer, self.rate_attribute)
+        steps, rate = self.scenario.steps, getattr(self.inner, self.rate_attribute)
         settings = {name: np.full((steps, 1), float(value)) for name, value in self.settings().items()}
 
         def at(step: Any) -> Any:
@@ -117,7 +118,7 @@ class EagerRun(Run):
         def checkpoint() -> Any:
             return tf.train.Checkpoint(optimizer=self.optimizer, params=self.params, step=self.global_step)
 
-        # The state is made, and read from the file, only in the next step, so the folder lives as long as the run.
+        # The file is read only in the next step, which makes the state, so the folder must outlive this.
         self.folder = tempfile.TemporaryDirectory()
         file = checkpoint().write(os.path.join(self.folder.name, "saved"))
         self.build(self.read())

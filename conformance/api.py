@@ -11,9 +11,10 @@ from optconform.reference.traits import TRAITS
 from optconform.reports import digest, files
 from optconform.reports.model import Comparison, Results
 
-from . import gate, output, selection, waivers
+from . import gate, interpreter, output, selection, selfcheck, waivers
 from .errors import BadInput, CannotMeasure
 from .measure import Settings, measure, measure_object, traits
+from .workers import Worker
 
 WAIVERS = "optconform-waivers.toml"
 """Is read from beside the baseline."""
@@ -80,6 +81,20 @@ def assert_follows(target: Any, **expected: str) -> None:
             complaints.append(f"{finding.label}: its rule does not predict this run. {finding.detail}")
     if complaints:
         raise AssertionError("\n".join(" ".join(complaint.split()) for complaint in complaints))
+
+
+def self_check(prefix: str, settings: Settings) -> list[tuple[str, str]]:
+    """Each check of the adapter for the targets under `prefix`, with what went wrong or an empty string."""
+    known = selection.frameworks()
+    chosen = [framework for framework in known if framework.prefix == prefix]
+    if not chosen:
+        raise BadInput(
+            f"There is no adapter {prefix!r}. Choose from: {digest.few((f.prefix for f in known), 99)}."
+        )
+    python = interpreter.find(settings.python, settings.requirements, {n for f in chosen for n in f.needs})
+    framework = next((f for f in chosen if set(f.needs) <= python.installed), chosen[0])
+    with Worker(python, framework.env, settings.verbose) as worker:
+        return list(selfcheck.outcomes(framework, worker, settings.timeout))
 
 
 def load(path: Path) -> Results:

@@ -226,6 +226,20 @@ def port(recipe: str, to: str, steps: int, out: Path, **options: Any) -> int:
     return ported.exit_status
 
 
+@commands.command("self-check")
+@click.argument("prefix")
+@_each(_ENVIRONMENT)
+def self_check(prefix: str, **options: Any) -> int:
+    """Check the adapter for the targets under PREFIX, such as torch.optim."""
+    from . import api
+
+    with _measuring(**options) as settings:
+        outcomes = api.self_check(prefix, settings)
+    for name, fault in outcomes:
+        click.echo(f"FAILED  {name}: {fault}" if fault else f"ok      {name}")
+    return 3 if any(fault for _, fault in outcomes) else 0
+
+
 def main() -> None:
     """Runs a command, and exits with its status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)

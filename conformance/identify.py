@@ -41,6 +41,13 @@ def identify(subject: Subject, seed: int = 0) -> "Study":
         for path in subject.paths:
             for dtype in (*probes.FULL, *probes.HALF):
                 study.sit(path, dtype)
+                if not study.expected and any(
+                    f.status == "unknown" and f.dtype == "float32" for f in subject.findings
+                ):
+                    # It only resembles the family, as sign descent does on impulses. Recordings describe it.
+                    subject.findings = [finding for finding in subject.findings if finding.kind == "path"]
+                    subject.family, subject.exhibits = "", []
+                    return study
     return study
 
 
@@ -52,6 +59,9 @@ class Study:
     def __init__(self, subject: Subject, seed: int) -> None:
         self.subject, self.seed, self.rates = subject, seed, "any"
         self.known: dict[tuple[str, str], Known] = {}
+        # A name never decides an answer. It only says whether finding none deserves attention.
+        word = subject.name.rpartition(".")[2].lower().removesuffix("optimizer")
+        self.expected = subject.is_own or word in _FAMILY_WORDS
 
     def experiment(self, probe: Probe, binding: Binding, path: Path, dtype: str) -> Experiment:
         return Experiment(probe, self.subject.info, binding, path, dtype, self.rates, self.seed)
@@ -86,12 +96,9 @@ class Study:
                 if experiment.binding is binding:
                     misses.append((binding, experiment, trial))
 
-        # A name never decides an answer. It only says whether finding none deserves attention.
-        word = subject.name.rpartition(".")[2].lower().removesuffix("optimizer")
-        expected = subject.is_own or word in _FAMILY_WORDS
-        if misses and expected:
+        if misses and self.expected:
             self.report_miss(*max(misses, key=lambda miss: (miss[2].best.step, len(miss[0].names))))
-        elif failure and expected:
+        elif failure and self.expected:
             for trait in ["family"] + ["momentum-rule"] * (failure[0].binding.family.name == "sgd"):
                 subject.note_failure(failure[0].scenario, trait, failure[1], optional=False)
         return False

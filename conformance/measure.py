@@ -11,7 +11,7 @@ from typing import Any
 from optconform.reference.traits import TRAITS
 from optconform.reports.model import MEASURED, Environment, Finding, Results, Target, Trait
 
-from . import identify, interpreter, recordings, schedules, selection
+from . import identify, interpreter, recordings, schedules, selection, selfcheck
 from .difference import agreements
 from .errors import BadInput, CannotMeasure
 from .probes import REVISIONS
@@ -91,7 +91,7 @@ def gather(subjects: Sequence[Subject], python: str, patterns: Sequence[str]) ->
 
 
 def measure(targets: Sequence[str], settings: Settings, remembered: Collection[str] = ()) -> Results:
-    """Measures the targets, or all that are installed. One in `remembered` may have gone without being a typo."""
+    """Measures the targets, or all that are installed. One in `remembered` may be gone, and is no typo."""
     patterns, known = selection.tidy(targets) or [selection.EVERYTHING], selection.frameworks()
     selection.check_spelling(patterns, known, remembered)
     if settings.requirements:
@@ -196,6 +196,11 @@ class Crew:
             except Failed as failure:
                 self.problems.append(f"Could not import {host.name}: {failure}")
                 break
+            if framework.module.endswith(".py"):
+                checks = selfcheck.outcomes(framework, worker, self.settings.timeout)
+                if broken := [f"It fails “{name}”: {fault}." for name, fault in checks if fault]:
+                    self.problems.append(f"The adapter of {framework.prefix} is broken. {broken[0]}")
+                    break
             names += found
             jobs += [
                 Job(name, [framework])

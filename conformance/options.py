@@ -42,7 +42,7 @@ VALUES: dict[str, tuple[Any, ...]] = {
 _ANY_NUMBER = {float: (0.25,), int: (2,)}
 
 NOT_MATHS = re.compile(
-    r"name|.*_name|foreach|fused|jit_compile|use_locking|verbose|last_epoch|.*namescope.*|mesh"
+    r"name|.*_name|foreach|fused|jit_compile|use_locking|verbose|print_.*|last_epoch|.*namescope.*|mesh"
 )
 """Options that name things or choose a path."""
 _IN_EFFECT_REQUIRED = ("learning_rate", "total_steps", "boundaries_and_scales", "key")

@@ -71,7 +71,8 @@ class Recorder:
         """Records the defaults, on the first layout that the target takes."""
         path, refusals = self.subject.paths[0], []
         steps = _SCHEDULE_STEPS if self.info.kind == "schedule" else _DEFAULT_STEPS
-        for self.layout in _LAYOUTS if self.info.kind == "optimizer" else [self.layout]:
+        for layout in _LAYOUTS if self.info.kind == "optimizer" else [self.layout]:
+            self.layout = layout
             scenario = self.scenario(path, steps=steps, watch=True)
             try:
                 trajectory = self.subject.play(scenario)
@@ -84,12 +85,9 @@ class Recorder:
                 self.store("defaults", scenario, trajectory)
                 return True
         scenario, refusal = refusals[0]
-        needs_more = any(
-            v == REQUIRED and not options.values(self.info, k) for k, v in self.info.options.items()
-        )
-        self.subject.note_failure(
-            scenario, "recording:defaults", refusal, optional=needs_more and not self.subject.is_own
-        )
+        # A built-in that no table can drive may only want other inputs, so that is no error of its own.
+        optional = not self.subject.is_own and not self.subject.family
+        self.subject.note_failure(scenario, "recording:defaults", refusal, optional)
         self.subject.skipped.append(f"{self.subject.name}: could not be exercised. {refusal}")
         return False
 

@@ -118,7 +118,13 @@ def _rule(first: Finding, findings: Sequence[Finding]) -> tuple[str, str]:
     if first.status != "identified":
         return "", first.status
     case = first.trait.partition(":")[2]
-    here = {f.trait: f for f in findings if (f.path, f.dtype) == (first.path, first.dtype)}
+    on_path = (
+        f for f in findings if f.path == first.path and (f.dtype == first.dtype or f.status == "identified")
+    )
+    here = {
+        f.trait: f
+        for f in sorted(on_path, key=lambda f: (f.status != "indistinguishable", f.dtype == first.dtype))
+    }
     words = []
     for kind in _TELLING[:1] if first.answer == "sgd" else _TELLING:
         if finding := here.get(f"{kind}:{case}" if case else kind):
@@ -137,9 +143,8 @@ class Concern:
     @property
     def sentence(self) -> str:
         first = self.findings[0]
-        return " ".join(
-            filter(None, [first.detail, first.gap and not first.detail and gap_sentence(first.gap)])
-        )
+        rival, gap = next(iter(first.rivals.items()), ("", None))
+        return first.detail or (gap_sentence(gap, f"{rival} would give") if gap else "")
 
 
 def concerns(results: Results) -> list[Concern]:
