@@ -117,7 +117,7 @@ class KerasAdapter(Adapter):
             getattr(ops, "take", None) or ops.gather,
         )
         methods = {
-            "__call__": lambda _, step: take(values, ops.convert_to_tensor(step)),
+            "__call__": lambda _, step: take(values, ops.cast(step, "int32")),
             "get_config": lambda _: {},
         }
         return type("Table", (self.schedule_base,), methods)()

@@ -295,7 +295,8 @@ class JaxRun(KerasRun):
         super().build(tensors)
 
     def apply(self, gradients: list[Any]) -> None:
-        if self.mode != "jit":
+        # Loss scaling branches with `lax.cond`, inside which no variable may be assigned.
+        if self.mode != "jit" and not isinstance(self.optimizer, self.keras.optimizers.LossScaleOptimizer):
             return super().apply(gradients)
         self.traced = self.traced or self.adapter.backend.jit(self.optimizer.stateless_apply)
         state, params = (

@@ -18,6 +18,8 @@ def _defaults(target: Any) -> dict[str, Any]:
     constructors = [target]
     if inspect.isclass(target):
         constructors = [vars(base)["__init__"] for base in target.__mro__[:-1] if "__init__" in vars(base)]
+        if not constructors and "__call__" in vars(type(target)) and type(target) is not type:
+            constructors = [type(target).__call__]  # its metaclass picks the class that is built
     defaults: dict[str, Any] = {}
     for constructor in constructors:
         options = list(inspect.signature(constructor).parameters.values())[inspect.isclass(target) :]

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from . import signatures
 from .base import Adapter, Rates, Recipe, Run, Sparse, is_a, members
-from .scenario import Info, Path, Scenario, model_shapes
+from .scenario import Info, Path, Scenario, Unsupported, model_shapes
 
 v1 = tf.compat.v1
 _STAND_INS = {
@@ -65,6 +65,8 @@ class EagerRun(Run):
             self.optimizer = signatures.construct(
                 self.target, flat, {"tf": tf, "global_step": self.global_step}
             )
+        if hasattr(self.optimizer, "get_chief_queue_runner"):
+            raise Unsupported("its steps wait for the queue runners of a cluster")
         self.inner = self.optimizer
         if scenario.overflows:
             self.optimizer = v1.mixed_precision.MixedPrecisionLossScaleOptimizer(self.optimizer, "dynamic")

@@ -23,7 +23,6 @@ VALUES: dict[str, tuple[Any, ...]] = {
         2,
         1,
     ),
-    r"replicas_to_aggregate|total_num_replicas": (1,),
     r"patience|cooldown|t0|decay_offset|T_mult|max_eval": (2, 0),
     r"power|exponent|t_mul|.*div_factor|.*scale_factor|increase_factor|etas\[1\]|eta_plus": (2.0, 1.5),
     r"milestones|boundaries": ([3, 7], [0, 1]),
