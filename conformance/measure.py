@@ -110,6 +110,14 @@ def measure(targets: Sequence[str], settings: Settings, remembered: Collection[s
     return results
 
 
+def installed(targets: Sequence[str], settings: Settings) -> list[str]:
+    """Those of these built-in targets whose framework is there."""
+    known = selection.frameworks()
+    python = interpreter.find(settings.python, settings.requirements, {n for f in known for n in f.needs})
+    there = [framework for framework in known if set(framework.needs) <= python.installed]
+    return [name for name in targets if any(selection.reaches(name, framework) for framework in there)]
+
+
 def measure_object(name: str, thing: Any, settings: Settings) -> Results:
     """Measures an optimizer class or factory in this process."""
     known = selection.for_own(selection.frameworks())
