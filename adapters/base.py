@@ -59,6 +59,7 @@ class Run:
         """`Trajectory.settings`, from a `loop` that does not call `settings` at each step."""
         self.altered = False
         self.inner_dtype = ""
+        self.updates = 1
 
     def read(self) -> list[np.ndarray]:
         """The parameters."""
@@ -146,8 +147,9 @@ class Run:
             bits = theta.view(f"u{theta.itemsize}")
             elements = np.union1d(first, np.flatnonzero((bits != bits[:, first][:, lanes]).any(axis=0)))
             theta = theta[:, elements]
+        settings = self.schedules or self.stacked()
         return Trajectory(
-            theta.astype(float), elements, self.schedules or self.stacked(), self.altered, self.inner_dtype
+            theta.astype(float), elements, settings, self.altered, self.inner_dtype, self.updates
         )
 
     def stacked(self) -> dict[str, np.ndarray]:

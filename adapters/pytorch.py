@@ -6,6 +6,7 @@ import contextlib
 import copy
 import inspect
 import io
+import itertools
 from collections import OrderedDict
 from typing import Any, ClassVar
 
@@ -176,9 +177,10 @@ class TorchRun(Run):
     def closure(self) -> Any:
         """A bowl around θ, whose gradient there is the scripted one."""
         starts = [(p, p.detach().clone(), p.grad) for p in self.params if p.grad is not None]
+        calls = itertools.count(1)
 
         def loss() -> Any:
-            total = 0
+            total, self.updates = 0, max(self.updates, next(calls))
             for param, start, gradient in starts:
                 moved = param.detach() - start
                 param.grad = moved + gradient

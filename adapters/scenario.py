@@ -101,6 +101,8 @@ class Trajectory:
     """Whether a step wrote into the gradient that it was given."""
     inner_dtype: str = ""
     """A half-precision type that a step computed in although the parameters are wider."""
+    updates: int = 1
+    """The most updates that one step made, each with a gradient of its own, as in L-BFGS."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Whether two findings say the same: across releases for the gate, and across the paths of one target."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from optconform.reference.traits import TRAITS
 from optconform.reports.model import AGREEMENT, MEASURED, Finding, Gap, Recording
 
-from .judge import Fit
+from .judge import SEPARATION, Fit
 
 _OF_THE_BACKEND = ("arithmetic", "hyperparameter-precision")
 """Paths may round otherwise without being another algorithm."""
@@ -22,12 +22,16 @@ def difference(
     new: Finding,
     old_recordings: Mapping[str, Recording],
     new_recordings: Mapping[str, Recording],
+    bounds: float = 1,
 ) -> Difference | None:
-    """How two measured findings differ, in words and as a gap; None if they do not."""
+    """How two measured findings differ, in words and as a gap; None if they do not.
+
+    Recordings differ if they are more than `bounds` times their tolerance apart.
+    """
     if (old.status, old.answer) == (new.status, new.answer):
         return None
     if old.is_recording and new.is_recording:
-        return _between(old_recordings[old.answer], new_recordings[new.answer])
+        return _between(old_recordings[old.answer], new_recordings[new.answer], bounds)
     then, now = set(old.answer.split(" | ")), set(new.answer.split(" | "))
     if "unknown" not in (old.status, new.status) and (then < now or now < then):
         return None  # a rival that lies near the line of separation may fall on either side of it
@@ -43,7 +47,7 @@ def _meaning(finding: Finding) -> str:
     return f"{finding.answer} ({meaning})" if meaning else finding.answer
 
 
-def _between(old: Recording, new: Recording) -> Difference | None:
+def _between(old: Recording, new: Recording, bounds: float) -> Difference | None:
     if (old.columns, old.stride) != (new.columns, new.stride):
         return "it sets other values than before", None
     a, b = (np.frombuffer(r.values, "<f4").reshape(-1, r.columns + 1).astype(float) for r in (old, new))
@@ -51,7 +55,7 @@ def _between(old: Recording, new: Recording) -> Difference | None:
     then, now, bound = a[:steps, :-1], b[:steps, :-1], np.minimum(a[:steps, -1:], b[:steps, -1:])
     with np.errstate(invalid="ignore"):
         fit = Fit(now, then, bound, broken=np.isfinite(then) != np.isfinite(now))
-    if fit.margin > 1:
+    if fit.margin > bounds:
         gap = fit.gap()
         values = " → ".join("not finite" if v is None else f"{v:.7g}" for v in (gap.expected, gap.observed))
         if old.stride > 1:
@@ -68,31 +72,24 @@ def _between(old: Recording, new: Recording) -> Difference | None:
 def agreements(
     findings: Sequence[Finding], recordings: Mapping[str, Recording], first_paths: Mapping[str, str]
 ) -> Iterator[Finding]:
-    """For each other path and dtype of a target, whether it agrees with the first path wherever both were measured."""
+    """For each later path and dtype of a target, whether it agrees with the first path where both ran."""
     measured = {
         f.key: f for f in findings if f.status in MEASURED and f.dtype and f.kind not in _OF_THE_BACKEND
     }
-    compared = defaultdict(list)
-    for finding in measured.values():
+    parted: dict[tuple[str, str, str], list[tuple[Finding, Finding, Difference]]] = {}
+    for finding in sorted(measured.values(), key=lambda f: (f.kind == "recording", len(f.trait))):
         first = first_paths[finding.target]
         twin = measured.get((finding.target, first, finding.dtype, finding.trait))
         if twin and finding.path != first:
-            compared[finding.key[:3]].append(
-                (finding, twin, difference(twin, finding, recordings, recordings))
-            )
-    for place, pairs in compared.items():
-        parted = sorted(
-            (pair for pair in pairs if pair[2]), key=lambda p: (p[0].kind == "recording", len(p[0].trait))
-        )
-        if not parted:
+            found = difference(twin, finding, recordings, recordings, SEPARATION)
+            parted.setdefault(finding.key[:3], []).extend([(finding, twin, found)] if found else [])
+    for place, pairs in parted.items():
+        if not pairs:
             yield Finding(*place, AGREEMENT, "identified", "agrees")
             continue
-        finding, twin, found = parted[0]
-        assert found
-        others = "; ".join(other.trait for other, _, _ in parted[1:6]) + ("; …" if len(parted) > 6 else "")
-        detail = (
-            f"From {twin.path} to {finding.path}, {finding.trait}: {found[0]}."
-            + f" Also: {others}." * bool(others)
-        )
-        gap = found[1] or next((pair[2][1] for pair in parted if pair[2] and pair[2][1]), None) or twin.gap
-        yield Finding(*place, AGREEMENT, "identified", "disagrees", detail, gap, scenario=finding.scenario)
+        finding, twin, (words, _) = pairs[0]
+        about = [other.trait for other, _, _ in pairs]
+        detail = f"From {twin.path} to {finding.path}, {finding.trait}: {words}."
+        gap = next((gap for _, _, (_, gap) in pairs if gap), twin.gap)
+        evidence: dict[str, Any] = {"gap": gap, "about": about, "scenario": finding.scenario}
+        yield Finding(*place, AGREEMENT, "identified", "disagrees", detail, **evidence)

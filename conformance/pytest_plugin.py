@@ -26,7 +26,9 @@ def optconform_results(request: pytest.FixtureRequest) -> "Results":
     from optconform.errors import BadInput, CannotMeasure
     from optconform.measure import Settings, installed, measure
 
-    users = (item for item in request.session.items if request.fixturename in getattr(item, "fixturenames", ()))
+    users = (
+        item for item in request.session.items if request.fixturename in getattr(item, "fixturenames", ())
+    )
     targets = sorted({item.callspec.params["target"] for item in users})  # type: ignore[attr-defined]
     option = request.config.getoption
     settings = Settings(option("--optconform-python"), option("--optconform-with"), record=False)

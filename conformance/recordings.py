@@ -146,9 +146,15 @@ class Recorder:
         if (is_recipe or self.subject.is_own) and not path.slow:
             long = case("long", steps=_LONG_STEPS)
             yield ("long", {"steps": _LONG_STEPS}) if is_recipe else long
-        if path.traced:
-            if not self.subject.family:  # otherwise the probes have been here
-                yield case("plain", chosen={}) if not moving else case()
+        if not self.subject.family and any(other.traced for other in self.subject.paths):
+            # A compiler folds constants, and with β near 1 a formula such as RAdam's magnifies that rounding.
+            near_one = (
+                k for k in options.settable(info) if type(v := info.options[k]) is float and 0.95 < v < 1
+            )
+            yield case(
+                "every-path", chosen={**moving, **dict.fromkeys(near_one, 0.875)}, steps=_DEFAULT_STEPS
+            )
+        if path.traced:  # with a family, the probes have been here
             return
         if path != self.subject.paths[0]:
             yield "defaults", {"steps": _DEFAULT_STEPS}
@@ -198,7 +204,7 @@ class Recorder:
 
     def store(self, name: str, scenario: Scenario, trajectory: Trajectory) -> None:
         dtypes = ["float32", scenario.dtype, self.inner_dtype or "float32"]
-        tolerance = UNITS * max(PRECISIONS[dtype].u for dtype in dtypes)
+        tolerance = UNITS * trajectory.updates * max(PRECISIONS[dtype].u for dtype in dtypes)
         if scenario.thetas is None:
             rows = trajectory.theta if trajectory.theta.size else _recipe_rates(trajectory)
             rates = np.abs(np.nan_to_num(rows[:, :2] if trajectory.theta.size else rows, posinf=0))

@@ -129,7 +129,10 @@ TRAITS = {
     ),
     "sparse-repeats": Trait(
         "What happens when a sparse gradient names a row several times?",
-        {"summed": "g² = (Σ slices)², as for a dense gradient", "squared-apart": "g² = Σ slices²"},
+        {
+            "summed": "the slices are added first, as in a dense gradient: g² = (Σ slices)²",
+            "squared-apart": "the slices of a repeated row are squared one by one: g² = Σ slices²",
+        },
         "repeats",
         faults=("squared-apart",),
     ),

@@ -144,34 +144,57 @@ class Concern:
     def sentence(self) -> str:
         first = self.findings[0]
         rival, gap = next(iter(first.rivals.items()), ("", None))
+        if first.kind == AGREEMENT and first.gap and (first.gap.margin or 2) > 1:
+            return f"{first.detail} {gap_sentence(first.gap)}"
         return first.detail or (gap_sentence(gap, f"{rival} would give") if gap else "")
 
 
 def concerns(results: Results) -> list[Concern]:
     """Paths that disagree, answers that no framework intends, then `unknown` and `error`."""
-    groups: dict[tuple[int, str, str], list[Finding]] = defaultdict(list)
     split = {(f.environment, *f.key[:3]): f for f in results.findings if f.answer == "disagrees"}
-    for f in sorted(results.findings, key=lambda f: (f.kind != AGREEMENT, f.kind != "family", len(f.trait))):
-        trait = results.traits.get(f.kind)
-        faulty = trait and f.status == "identified" and f.answer in trait.faults
-        if not faulty and f.status not in ("unknown", "error"):
-            continue
+    flagged = (f for f in results.findings if f.status in ("unknown", "error") or _fault(f, results))
+    topics = defaultdict(list)
+    for f in sorted(flagged, key=lambda f: (f.kind != AGREEMENT, f.kind != "family", len(f.trait))):
         parent = split.get((f.environment, *f.key[:3]))
-        if parent and (f is parent or f.trait in parent.detail):
-            on = parent.detail.partition(": ")[0].rpartition(", ")[2]
-            groups[0, f"path {f.path} computes something else ({on})", ""].append(f)
-        elif trait and faulty:
-            groups[1, f"{f.kind} is {f.answer}: {trait.answers.get(f.answer, '')}", ""].append(f)
-        elif f.status == "unknown":
-            groups[2, "no known rule fits", f.target].append(f)
+        if parent and (f is parent or f.trait in parent.about):
+            topic = next(iter(parent.about), AGREEMENT).partition(":")[0]
         else:
-            groups[3, f"it {f.answer}" if f.answer != "rejected" else "it cannot be built", f.detail].append(
-                f
-            )
+            topic = {"unknown": "unknown", "error": f.detail}.get(f.status, f.kind)
+        topics[f.target, topic].append(f)
+    causes: dict[tuple[int, str, str], list[Finding]] = defaultdict(list)
+    for (_, topic), findings in topics.items():
+        causes[_cause(topic, findings, results)] += findings
     return [
-        Concern(f"{few(f.target for f in findings)}: {key[1]}", findings)
-        for key, findings in sorted(groups.items(), key=lambda item: item[0])
+        Concern(f"{few(f.target for f in findings)}: {title}", findings)
+        for (_, title, _), findings in sorted(causes.items(), key=lambda item: item[0])
     ]
+
+
+def _fault(finding: Finding, results: Results) -> str:
+    """What the answer means, if it is one that no framework intends."""
+    trait = results.traits.get(finding.kind)
+    return trait.answers.get(finding.answer, "") if trait and finding.answer in trait.faults else ""
+
+
+def _cause(topic: str, findings: Sequence[Finding], results: Results) -> tuple[int, str, str]:
+    """The urgency and title of one target's findings on a topic, and what keeps it from joining others."""
+    first = findings[0]
+    named = [f for f in findings if f.kind == topic != AGREEMENT and _fault(f, results)]
+    fault = f"{topic} is {named[0].answer}: {_fault(named[0], results)}" if named else ""
+    if first.kind == AGREEMENT:
+        paths = few(sorted({f.path for f in named or findings if named or f.kind == AGREEMENT}))
+        dtypes = {f.dtype for f in findings}
+        where = f" in {' and '.join(sorted(dtypes))}" * ("float32" not in dtypes)
+        about = "" if topic in ("confirmation", "recording", AGREEMENT) else f" for {topic}"
+        what = f"on {paths}{where}, {fault}" if named else f"on {paths}{where}, θ goes elsewhere{about}"
+        return 0, f"its paths disagree: {what}", ""
+    if named:
+        return 1, fault, ""
+    if first.status == "unknown":
+        cases = few(sorted({f.kind for f in findings}))
+        return 2, "no known rule fits" + f" for {cases}" * (first.kind != "family"), first.target
+    verb = {"rejected": "cannot be built", "stopped": "was stopped"}.get(first.answer, first.answer)
+    return 3, f"it {verb}", first.detail
 
 
 def headline(results: Results, comparison: Comparison | None = None) -> str:
@@ -194,10 +217,11 @@ def headline(results: Results, comparison: Comparison | None = None) -> str:
         return "Nothing was measured."
     measured = rows(results)
     by_rule = {rule: {r.target for r in measured if r.rule.startswith(rule)} for rule in ("rule 1", "rule 2")}
+    who = {
+        rule: " and ".join(sorted(names)) if len(names) < 3 else len(names) for rule, names in by_rule.items()
+    }
     parts = [
-        f"{few(sorted(names)) if len(names) < 3 else len(names)} follow{'s' * (len(names) == 1)} momentum {rule}"
-        for rule, names in by_rule.items()
-        if names
+        f"{who[r]} follow{'s' * (len(names) == 1)} momentum {r}" for r, names in by_rule.items() if names
     ]
     open_concerns = len(concerns(results))
     parts.append(f"{count(open_concerns, 'thing')} need{'s' * (open_concerns == 1)} attention")

@@ -62,6 +62,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     disagrees, against the first path."""
     rivals: dict[str, Gap] = {}
     """Against each answer that does not fit."""
+    about: list[str] = []
+    """For a path that disagrees: the traits in which it does, the plainest first."""
     scenario: str = ""
     """A key of `Results.scenarios`."""
     environment: int = 0

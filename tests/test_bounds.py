@@ -56,7 +56,9 @@ def verdict(observed, candidates, still=None):
     def expect(answers):
         return Bounded(np.full((3, 2), candidates[answers["trait"]]), 1e-6, PRECISIONS["float32"])
 
-    found = Trial(np.full((3, 2), observed), {"trait": list(candidates)}, expect, still=still).verdict("trait")
+    found = Trial(np.full((3, 2), observed), {"trait": list(candidates)}, expect, still=still).verdict(
+        "trait"
+    )
     return found.status, found.answer
 
 

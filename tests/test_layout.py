@@ -26,7 +26,9 @@ def test_the_three_rooms_import_nothing_of_each_other(repository, folder):
 
 @pytest.mark.parametrize(("folder", "allowed"), [("reference", {"numpy"}), ("adapters", WORKER_PACKAGES)])
 def test_dependencies(repository, folder, allowed):
-    assert {name.partition(".")[0] for name in imports(repository / folder)} - sys.stdlib_module_names <= allowed
+    assert {
+        name.partition(".")[0] for name in imports(repository / folder)
+    } - sys.stdlib_module_names <= allowed
 
 
 @pytest.mark.parametrize(

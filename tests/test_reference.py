@@ -74,7 +74,9 @@ def test_weight_decay(rule, run, nesterov, decoupled):
     g, lr, alpha = zip(*run, strict=True)
     expected = recurrence(rule, Fraction(1), g, lr, alpha, nesterov, 0, Fraction(1, 8), decoupled)
     g, lr, alpha = np.array([g, lr, alpha], float)
-    found = reference.trajectory(rule, 1, g, lr, alpha, nesterov=nesterov, weight_decay=1 / 8, decoupled=decoupled)
+    found = reference.trajectory(
+        rule, 1, g, lr, alpha, nesterov=nesterov, weight_decay=1 / 8, decoupled=decoupled
+    )
     np.testing.assert_allclose(found, np.array(expected, float), rtol=0, atol=1e-11)
 
 
