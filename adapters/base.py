@@ -93,6 +93,10 @@ class Run:
         """Adds to the step counter."""
         raise NotImplementedError
 
+    def skip(self, steps: int) -> None:
+        """Passes over steps that `Scenario.counts` leaves out."""
+        self.jump(steps)
+
     def loop(self) -> None:
         """Takes all the steps."""
         for k in range(self.scenario.steps):
@@ -107,13 +111,15 @@ class Run:
             self.resume(scenario.resume)
         if scenario.jump and k == 1:
             self.jump(scenario.jump)
+        if scenario.counts is not None and k and (gap := scenario.counts[k] - scenario.counts[k - 1] - 1):
+            self.skip(int(gap))
         if scenario.thetas is not None:
             self.write(scenario.split(scenario.thetas[k]))
         if scenario.lr is not None and not scenario.scheduled:
             self.set("lr", float(scenario.lr[k]))
         for option, values in scenario.changes.items():
             self.set(option, float(values[k]))
-        if self.is_recipe:
+        if self.is_recipe and scenario.counts is None:
             self.seen.append(self.settings())
 
     def after(self) -> None:
@@ -138,7 +144,8 @@ class Run:
     def play(self) -> Trajectory:
         """Runs the scenario."""
         if not self.scenario.gradients.size:
-            return Trajectory(np.empty((0, 0)), settings=self.rates())
+            settings = {k: v[:1] if (v == v[:1]).all() else v for k, v in self.rates().items()}
+            return Trajectory(np.empty((0, 0)), settings=settings)
         self.loop()
         theta, elements, lanes = np.array(self.thetas), None, self.scenario.lanes
         if lanes is not None:

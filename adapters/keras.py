@@ -73,11 +73,17 @@ class KerasAdapter(Adapter):
             return Info("schedule", framework, signatures.options(target), paths[:1], ["config"])
         resumes = ["set_weights"] + ["checkpoint"] * (self.backend_name == "tensorflow")
         if isinstance(target, Recipe):
-            settings = self.start(
-                target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))
-            ).settings()
-            options = {name: np.max(value).item() for name, value in settings.items()}
-            return Info("recipe", framework, options, paths, resumes, rate="lr")
+            run = self.start(target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2)))
+            return Info(
+                "recipe",
+                framework,
+                {name: np.max(value).item() for name, value in run.settings().items()},
+                paths,
+                resumes,
+                rate="lr",
+                stepped=run.stepped,
+                extras=run.extras(),
+            )
         options = signatures.options(target)
         resumes += ["model-file"] + ["weights-file"] * self.is_keras_3
         stand_ins = {**_STAND_INS, "default_optimizer": _INNER}

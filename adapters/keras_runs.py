@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import tempfile
@@ -47,7 +48,9 @@ class KerasRun(Run):
             self.model = self.adapter.model(len(tensors[0]), scenario.dtype)
             self.params = [weight for layer in self.model.layers for weight in layer.weights]
             self.write(tensors)
-            self.optimizer = self.target(self.model, list(self.params))[0]
+            self.optimizer, self.companion = self.target(self.model, list(self.params))
+            if self.stepped and scenario.lr is None:
+                scenario = self.scenario = dataclasses.replace(scenario, lr=self.by_callback())
             if scenario.lr is not None:
                 self.take_over_rate(rate)
         else:
@@ -75,6 +78,34 @@ class KerasRun(Run):
                 self.params
             )
         self.traced: Any = None
+
+    @property
+    def stepped(self) -> bool:
+        """Whether a recipe came with a callback that sets the rate."""
+        return isinstance(self.companion, self.keras.callbacks.LearningRateScheduler)
+
+    def by_callback(self) -> np.ndarray:
+        """The rate that the recipe's callback sets for each step."""
+        scenario, rates = self.scenario, []
+        epochs = (
+            np.arange(scenario.steps) if scenario.counts is None else scenario.counts
+        ) // scenario.period
+        self.model.compile(self.optimizer, "mse")  # type: ignore[union-attr]
+        self.companion.set_model(self.model)
+        for epoch in range(epochs[-1] + 1):
+            self.companion.on_epoch_begin(epoch)
+            rates.append(self.optimizer.learning_rate.numpy().item())
+        return np.array(rates)[epochs]
+
+    def extras(self) -> list[str]:
+        """`Info.extras` of a recipe."""
+        found = [self.optimizer] * hasattr(self.optimizer, "inner_optimizer")
+        found += [
+            getattr(param, name, None) for param in self.params for name in ("regularizer", "constraint")
+        ]
+        if not self.stepped and self.companion is not self.schedule():
+            found.append(self.companion)
+        return sorted({type(thing).__name__ for thing in found if thing is not None})
 
     def take_over_rate(self, schedule: Any) -> None:
         """Replaces a recipe's own rate or schedule."""
@@ -139,7 +170,8 @@ class KerasRun(Run):
     def rates(self) -> dict[str, np.ndarray]:
         steps, schedule = self.scenario.steps, self.schedule()
         settings = {
-            name: np.tile(np.array(value, float), (steps, 1)) for name, value in self.settings().items()
+            name: np.broadcast_to(np.array(value, float), (steps, np.size(value)))
+            for name, value in self.settings().items()
         }
         if schedule or self.scenario.lr is not None:
             rates = self.tabulate(schedule, steps) if self.scenario.lr is None else self.scenario.lr
@@ -182,9 +214,13 @@ class KerasRun(Run):
             self.optimizer = self.inner = self.model.optimizer
             self.prepare()
 
-    def jump(self, steps: int) -> None:
+    @property
+    def counter(self) -> Any:
         counter = getattr(self.inner, "_iterations", None)
-        (self.inner.iterations if counter is None else counter).assign_add(steps)
+        return self.inner.iterations if counter is None else counter
+
+    def jump(self, steps: int) -> None:
+        self.counter.assign_add(steps)
 
 
 class TensorFlowRun(KerasRun):
@@ -232,7 +268,7 @@ class TensorFlowRun(KerasRun):
         """All steps in one call, as `steps_per_execution` takes them."""
         tf, scenario, shapes = self.tf, self.scenario, [param.shape for param in self.params]
         lanes = np.arange(len(scenario.theta0)) if scenario.lanes is None else scenario.lanes
-        self.schedules = self.rates() if self.is_recipe else {}
+        self.schedules = self.rates() if self.is_recipe and scenario.counts is None else {}
 
         def tensors(block: np.ndarray, k: Any) -> list[Any]:
             parts = tf.split(
@@ -241,6 +277,8 @@ class TensorFlowRun(KerasRun):
             return [tf.reshape(part, shape) for part, shape in zip(parts, shapes)]
 
         def step(k: Any) -> Any:
+            if scenario.counts is not None:
+                self.counter.assign(tf.constant(scenario.counts, self.counter.dtype)[k])
             if scenario.thetas is not None:
                 for param, tensor in zip(self.params, tensors(scenario.thetas, k)):
                     param.assign(tensor)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from . import signatures
+from . import optax_recipes, signatures
 from .base import Adapter, Rates, Recipe, Run, Sparse, members
 from .scenario import Info, Path, Scenario, Unsupported, model_shapes
 
@@ -66,40 +66,12 @@ def _is_schedule(target: Any) -> bool:
     )
 
 
-def _cells(function: Any) -> Any:
-    return inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
-
-
-def _captured(function: Any, params: Any, found: dict[str, Any], mask: Any = True) -> dict[str, Any]:
-    """Collects the hyperparameters from a transformation's closures: optax keeps them nowhere else."""
-    cells = _cells(function)
-    if cells.get("mask") is not None and "inner" in cells:
-        mask = cells["mask"](params) if callable(cells["mask"]) else cells["mask"]
-        mask = jax.tree_util.tree_map(
-            lambda flag, sub: jax.tree_util.tree_map(lambda _: flag, sub), mask, params
-        )
-    for name, value in cells.items():
-        if name == "step_size_fn":
-            found["lr"] = lambda count, scale=value: -scale(count)
-        elif name in ("step_size", "learning_rate", "lr") and isinstance(value, (int, float)):
-            found["lr"] = -value if name == "step_size" else value
-        elif isinstance(value, (bool, int, float)):
-            name = "momentum" if name == "decay" and "nesterov" in cells else name
-            each = value if mask is True else [value * mask[layer][kind] for layer, kind in _LAYERS]
-            found[name] = np.add(found.get(name, 0), each).tolist() if name == "weight_decay" else each
-        else:
-            for item in value if type(value) in (tuple, list) else [value]:
-                if name not in ("init_fns", "mask", "mask_pytree"):
-                    _captured(getattr(item, "update", item), params, found, mask)
-    return found
-
-
 class OptaxRun(Run):
     events: ClassVar = {"scheduled", "changes", "missing", "rows", "overflows", "resume", "jump"}
 
     def __init__(self, target: Any, scenario: Scenario) -> None:
         super().__init__(target, scenario)
-        if self.is_recipe and scenario.lr is not None:
+        if self.is_recipe and scenario.lr is not None and not scenario.shares:
             raise Unsupported("an optax recipe's rate cannot be set from outside")
         jax.config.update("jax_enable_x64", scenario.dtype == "float64")
         self.dtype, self.now, self.count = jnp.dtype(scenario.dtype), {}, 0  # type: ignore[var-annotated]
@@ -121,6 +93,9 @@ class OptaxRun(Run):
             rate = lambda count: table[count]  # noqa: E731
         if self.is_recipe:
             made = self.target(self.params, self.params)[0]
+            if rate is not None:
+                rates = {leaf: rate * share for leaf, share in zip(_LAYERS, scenario.shares) if share}
+                optax_recipes.set_rate(made, self.params, rates)
         else:
             flat = signatures.with_rate(self.target, scenario, rate)
             flat.update({name: now[name] for name in now.keys() - {"lr"}})
@@ -186,36 +161,31 @@ class OptaxRun(Run):
         self.count += 1
 
     @functools.cached_property
-    def options(self) -> dict[str, Any]:
-        """A recipe's hyperparameters, each a number or a function of the step."""
-        cells = _cells(self.inner.update)
-        if "inner_factory" not in cells:
-            return _captured(self.inner.update, self.params, {})
-        # inject_hyperparams builds the transformation anew at each step.
-        schedules = {k: getattr(v, "schedule_fn", v) for k, v in cells.get("sched_hps", {}).items()}
-        first = {k: float(v) for k, v in self.inner.init(self.params).hyperparams.items()}
-        first.update({k: float(v) for k, v in cells.get("numeric_hps", {}).items()})
-        found = _captured(
-            cells["inner_factory"](**cells.get("other_hps", {}), **first).update, self.params, {}
-        )
-        return {**found, **{"lr" if k == "learning_rate" else k: v for k, v in schedules.items()}}
+    def options(self) -> dict[str, list[Any]]:
+        """A recipe's hyperparameters: for each tensor, a number or a function of the step."""
+        each = [optax_recipes.hyperparameters(self.inner, self.params, leaf) for leaf in _LAYERS]
+        trained = max(each, key=len)
+        absent = {**trained, "weight_decay": 0, "momentum": 0, "lr": 0}
+        return {name: [own.get(name, absent.get(name, 0)) for own in each] for own in each for name in own}
 
     def settings(self) -> dict[str, Any]:
         count = jnp.asarray(self.count, "int32")
-        return {
-            name: float(value(count)) if callable(value) else value for name, value in self.options.items()
-        }
+        now = functools.cache(lambda schedule: float(schedule(count)))
+        return {name: [now(v) if callable(v) else v for v in each] for name, each in self.options.items()}
 
     def rates(self) -> dict[str, np.ndarray]:
-        steps, settings = jnp.arange(self.scenario.steps, dtype="int32"), {}
-        for name, value in self.options.items():
-            if callable(value):
-                try:
-                    value = np.asarray(jax.vmap(value)(steps))[:, None]
-                except jax.errors.JAXTypeError:  # it branches in Python
-                    value = [[float(value(k))] for k in range(len(steps))]
-            settings[name] = np.zeros((len(steps), 1)) + value
-        return settings
+        steps = jnp.arange(self.scenario.steps, dtype="int32")
+
+        @functools.cache
+        def column(value: Any) -> Any:
+            try:
+                return (
+                    np.asarray(jax.vmap(value)(steps), float) if callable(value) else np.array([value], float)
+                )
+            except jax.errors.JAXTypeError:  # it branches in Python
+                return np.array([float(value(k)) for k in range(len(steps))])
+
+        return {k: np.stack(np.broadcast_arrays(*map(column, each)), 1) for k, each in self.options.items()}
 
     def resume(self, method: str) -> None:
         def through_numpy(leaf: Any) -> Any:
@@ -274,9 +244,10 @@ class OptaxAdapter(Adapter):
     def describe(self, target: Any) -> Info:
         paths = [Path("default", slow=True), Path("jit", traced=True)]
         if isinstance(target, Recipe):
-            settings = OptaxRun(target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))).settings()
-            options = {name: np.max(value).item() for name, value in settings.items()}
-            return Info("recipe", "optax", options, paths, ["leaves"], rate="lr")
+            run = OptaxRun(target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2)))
+            options = {name: np.max(value).item() for name, value in run.settings().items()}
+            extras = optax_recipes.extras(run.inner, run.params, _LAYERS)
+            return Info("recipe", "optax", options, paths, ["leaves"], rate="lr", extras=extras)
         options = signatures.options(target)
         if _is_schedule(target):
             return Info("schedule", "optax", options, [Path("default")], stand_ins=_STAND_INS)

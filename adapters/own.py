@@ -23,18 +23,32 @@ class NotATarget(Exception):
 def load(spec: str) -> Any:
     """The object that `file.py:name` or `module:name` names."""
     source, _, name = spec.rpartition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    module = (
-        _run_file(pathlib.Path(source).resolve())
-        if source.endswith(".py")
-        else importlib.import_module(source)
-    )
+    home = _home()
+    module = _run_file((home / source).resolve()) if source.endswith(".py") else _import(source)
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         own = [k for k, v in vars(module).items() if getattr(v, "__module__", None) == module.__name__]
-        raise NotATarget(f"{source} has no `{name}`. It defines: {', '.join(own) or 'nothing'}") from None
+        public = ", ".join(k for k in own if not k.startswith("_"))
+        raise NotATarget(f"{source} has no `{name}`. It defines: {public or 'nothing'}") from None
+
+
+@functools.cache
+def _home() -> pathlib.Path:
+    """The folder that the command was run in, even after a user's module has left it."""
+    sys.path.insert(0, os.getcwd())
+    return pathlib.Path.cwd()
+
+
+def _import(name: str) -> Any:
+    if not all(name.split(".")):
+        raise NotATarget("there is no module or file before the colon")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the module is there, but something that it imports is not
+        raise NotATarget(f"there is no module {error.name}") from None
 
 
 @functools.cache

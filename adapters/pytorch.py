@@ -91,7 +91,7 @@ class TorchRun(Run):
             self.params = list(model.parameters())
             self.write(tensors)
             self.optimizer, scheduler = self.target(model, list(self.params))
-            self.scheduler = scheduler if scenario.lr is None else None
+            self.scheduler = scheduler if scenario.lr is None or scenario.shares else None
         else:
             self.params = [torch.nn.Parameter(self.tensor(tensor)) for tensor in tensors]
             groups = [{"params": [param]} for param in self.params] if scenario.groups else self.params
@@ -129,9 +129,16 @@ class TorchRun(Run):
             value = torch.tensor(value, dtype=torch.float64)  # a float would be compiled in
         group.update(signatures.join({option: value}, group))
 
+    def members(self, group: dict[str, Any]) -> list[int]:
+        """Which of the tensors a group trains."""
+        held = set(map(id, group["params"]))
+        return [index for index, param in enumerate(self.params) if id(param) in held and param.requires_grad]
+
     def set(self, option: str, value: float) -> None:
         for index, group in enumerate(self.optimizer.param_groups):
             own = self.scenario.groups[index] if self.scenario.groups else {}
+            if self.scenario.shares:
+                own = {"lr": max([self.scenario.shares[i] for i in self.members(group)], default=0)}
             self.assign(group, option, value * own.get("lr", 1) if option == "lr" else value)
 
     def step(self, gradients: list[Any]) -> None:
@@ -156,12 +163,19 @@ class TorchRun(Run):
                 self.altered = self.altered or not all(torch.equal(now, then) for now, then in given)
 
     def loop(self) -> None:
-        for k in range(self.scenario.steps):
+        scenario, advanced = self.scenario, 0
+        for k, count in enumerate(range(scenario.steps) if scenario.counts is None else scenario.counts):
+            while self.scheduler and advanced < count // scenario.period:
+                if not _advance(self.scheduler, advanced):
+                    return
+                advanced += 1
             self.before(k)
             self.step(self.gradients(k))
             self.after()
-            if self.scheduler and not _advance(self.scheduler, k):
-                break
+
+    def skip(self, steps: int) -> None:
+        with contextlib.suppress(Unsupported):  # SGD counts nothing
+            self.jump(steps)
 
     def scaled_step(self) -> None:
         # This fills memory that was never written with NaN, so a kernel that reads it fails on every run.
@@ -218,11 +232,26 @@ class TorchRun(Run):
 
     def rates(self) -> dict[str, np.ndarray]:
         self.optimizer.step()
-        for k in range(self.scenario.steps):
-            self.seen.append(self.settings() if self.scheduler or not k else self.seen[0])
-            if self.scheduler and not _advance(self.scheduler, k):
+        settings = {name: np.array([each], float) for name, each in self.settings().items()}
+        groups, steps, period = self.optimizer.param_groups, self.scenario.steps, self.scenario.period
+        first, moved = [dict(group) for group in groups], {}  # type: ignore[var-annotated]
+        for k in range(-(-steps // period) if self.scheduler else 0):
+            if k and not _advance(self.scheduler, k - 1):
                 break
-        return self.stacked()
+            for index, group in enumerate(groups):
+                for name, value in group.items():
+                    value = float(value) if name == self.rate else value  # a tensor is filled in place
+                    if (index, name) in moved:
+                        moved[index, name].append(value)
+                    elif name == self.rate or value is not first[index].get(name, value):
+                        moved[index, name] = [first[index][name]] * k + [value]
+        for (index, name), values in moved.items():
+            table = np.repeat(np.array(values, float).reshape(len(values), -1), period, axis=0)[:steps]
+            names = signatures.flatten({"lr" if name == self.rate else name: values[0]})
+            for key, column in zip(names, table.T):
+                settings[key] = settings[key] + np.zeros((len(table), 1))
+                settings[key][:, self.members(groups[index])] = column[:, None]
+        return settings
 
     def resume(self, method: str) -> None:
         if method == "deepcopy":
@@ -317,8 +346,21 @@ class TorchAdapter(Adapter):
     def describe(self, target: Any) -> Info:
         if isinstance(target, Recipe):
             blank = Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))
-            options = {name: max(values) for name, values in TorchRun(target, blank).settings().items()}
-            return Info("recipe", "torch", options, self.paths({}), ["state_dict"], rate="lr")
+            run = TorchRun(target, blank)
+            hooks = [
+                getattr(run.optimizer, f"_optimizer_step_{when}_hooks", None) for when in ("pre", "post")
+            ]
+            return Info(
+                "recipe",
+                "torch",
+                {name: max(values) for name, values in run.settings().items()},
+                self.paths({}),
+                ["state_dict"],
+                rate="lr",
+                stepped=run.scheduler is not None,
+                extras=["a step hook"] * any(hooks),
+                adaptive=isinstance(run.scheduler, _schedulers.ReduceLROnPlateau),
+            )
         options = {name: value for name, value in signatures.options(target).items() if name != "optimizer"}
         if is_a(target, _SCHEDULERS):
             resumes = ["state_dict"] + ["last_epoch"] * ("last_epoch" in options)

@@ -29,7 +29,8 @@ class Unsupported(Exception):
 class Scenario:
     """One run. Steps count from 0, and the parameters are flattened and joined into one vector.
 
-    A scenario with no columns in `gradients` asks only for the rates, of a schedule or of a recipe.
+    A scenario with no columns in `gradients` asks only for the rates, of a schedule or of a recipe. A
+    recipe's setting then has one row if it never changes.
     """
 
     theta0: np.ndarray
@@ -65,6 +66,12 @@ class Scenario:
     """One of `Info.resumes`: before step `steps // 3`, save, build anew and restore in that way."""
     jump: int = 0
     """Added to the optimizer's step counter after the first step, to reach late behaviour."""
+    counts: np.ndarray | None = None
+    """For a recipe, which step of its run each row is. Its counters and schedule are wound over the gaps."""
+    period: int = 1
+    """The steps between two advances of a recipe's scheduler, where `Info.stepped`."""
+    shares: list[float] = field(default_factory=list)
+    """With `lr`, the share of it for each tensor of a recipe, whose scheduler goes on setting the rest."""
     compose: str = ""
     """One of `Info.compositions`: combine the schedule with another in that way."""
     watch: bool = False
@@ -140,3 +147,9 @@ class Info:
     """Whether tensors can have options of their own."""
     rate: str = ""
     """The option that is its learning rate."""
+    stepped: bool = False
+    """Whether the training loop advances a recipe's schedule, and may do so by batch or by epoch."""
+    extras: list[str] = field(default_factory=list)
+    """What a recipe has besides an update rule and a schedule, such as a wrapper or a hook."""
+    adaptive: bool = False
+    """Whether a recipe's schedule follows a metric, so that only a log can say what its rates were."""

@@ -116,6 +116,12 @@ class EagerRun(Run):
             settings["lr"] = each().numpy()[:, None]
         return settings
 
+    def skip(self, steps: int) -> None:
+        self.global_step.assign_add(steps)
+        # Adam counts its steps as the powers of its betas.
+        for index, power in enumerate(getattr(self.inner, "_get_beta_accumulators", tuple)(), 1):
+            power.assign(power * _value(getattr(self.inner, f"_beta{index}")) ** steps)
+
     def resume(self, method: str) -> None:
         def checkpoint() -> Any:
             return tf.train.Checkpoint(optimizer=self.optimizer, params=self.params, step=self.global_step)

@@ -64,6 +64,8 @@ class Events:
     """The step before which the optimizer was saved and restored."""
     scheduled: bool = False
     """Whether the rate came through the framework's scheduler."""
+    skipped: Any = 0
+    """How many steps the counter was wound over before each row."""
 
 
 QUIET = Events()
@@ -153,7 +155,7 @@ def predict(
     if rule["zero-rate"] == "skipped":
         held = held | (hyper["lr"].value == 0)
 
-    x = Step(rule, hyper, g, steps + 1.0 - np.cumsum(uncounted & (steps >= 0), axis=0), {})
+    x = Step(rule, hyper, g, steps + 1.0 + events.skipped - np.cumsum(uncounted & (steps >= 0), axis=0), {})
     x.held = held
     x.repeats = events.repeats if rule["sparse-repeats"] == "squared-apart" else 1
     with np.errstate(all="ignore"):
