@@ -1,5 +1,6 @@
 """The Python that is measured, and the throwaway layer that `--with` puts over its packages."""
 
+import atexit
 import hashlib
 import json
 import os
@@ -16,8 +17,9 @@ from .errors import BadInput, CannotMeasure
 
 _OLDEST = (3, 9)
 _ASK = """
-import json, sys
-del sys.path[0]
+import sys
+sys.path = [folder for folder in sys.path if folder]
+import json
 found = []
 if sys.version_info[0] > 2:
     from importlib.util import find_spec
@@ -59,7 +61,7 @@ def _ask(executable: str, env: dict[str, str], modules: list[str]) -> Interprete
         command = [executable, "-c", _ASK, *modules]
         done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
         version, found = json.loads(done.stdout.splitlines()[-1])
-    except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
+    except (OSError, ValueError, IndexError, TypeError, subprocess.TimeoutExpired):
         raise BadInput(f"{executable} does not run as a Python interpreter.") from None
     text = ".".join(map(str, version))
     if tuple(version) < _OLDEST:
@@ -68,17 +70,33 @@ def _ask(executable: str, env: dict[str, str], modules: list[str]) -> Interprete
 
 
 def _layer(base: Interpreter, requirements: list[str]) -> Path:
-    """A cached folder with just the packages that installing `requirements` would add or replace."""
-    from filelock import FileLock
+    """A folder with just the packages that installing `requirements` would add or replace."""
     from platformdirs import user_cache_path
 
     plan = _uv(base, "--dry-run", "--", *requirements)
     pins = [re.sub(r"==\S+ \(from (.+)\)$", r" @ \1", pin) for pin in re.findall(r"^ \+ (.+)$", plan, re.M)]
-    cache = Path(os.environ.get("OPTCONFORM_CACHE") or user_cache_path("optconform"))
-    # A local file or a branch can change under the same name, so it is installed anew.
-    stamp = [os.urandom(8).hex() for pin in pins if "@" in pin]
-    layer = cache / hashlib.sha256(json.dumps([base.version, sorted(pins), stamp]).encode()).hexdigest()[:16]
-    cache.mkdir(parents=True, exist_ok=True)
+    cache = Path(os.environ.get("OPTCONFORM_CACHE") or user_cache_path("optconform")).absolute()
+    elsewhere = "Set OPTCONFORM_CACHE to another folder."
+    if os.pathsep in str(cache):
+        raise CannotMeasure(f"PYTHONPATH cannot hold {cache}, because of the `{os.pathsep}`. {elsewhere}")
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        if not any("@" in pin for pin in pins):
+            return _installed(base, pins, cache)
+        # A local file or a branch can change under the same name, so its layer lasts for one run.
+        own = tempfile.mkdtemp(dir=cache)
+        atexit.register(shutil.rmtree, own, ignore_errors=True)
+        return _installed(base, pins, Path(own))
+    except OSError as error:
+        raise CannotMeasure(f"Cannot install into {cache}: {error.strerror}. {elsewhere}") from None
+
+
+def _installed(base: Interpreter, pins: list[str], cache: Path) -> Path:
+    """The layer of `pins` in `cache`. It appears whole or not at all, however many runs want it."""
+    from filelock import FileLock
+
+    key = json.dumps([os.path.realpath(base.executable), base.version, sorted(pins)])
+    layer = cache / hashlib.sha256(key.encode()).hexdigest()[:16]
     with FileLock(f"{layer}.lock"):
         if not layer.exists():
             with tempfile.TemporaryDirectory(dir=cache) as scratch:

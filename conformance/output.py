@@ -40,10 +40,16 @@ def publish(folder: Path, contents: Mapping[str, bytes], inputs: Sequence[Path] 
     from filelock import FileLock
 
     kept = {path.resolve() for path in inputs}
-    with FileLock(folder / ".lock"):
-        save(
-            {folder / name: data for name, data in contents.items() if (folder / name).resolve() not in kept}
-        )
+    wanted = {folder / name: data for name, data in contents.items() if (folder / name).resolve() not in kept}
+    lock = folder / ".lock"
+    # Only the last step of saving would meet a folder, with some of the files already replaced.
+    if in_the_way := next(filter(Path.is_dir, [lock, *wanted]), None):
+        raise CannotMeasure(f"Could not write {in_the_way}: it is a folder. No file was damaged.")
+    try:
+        with FileLock(lock):
+            save(wanted)
+    except OSError as error:
+        raise CannotMeasure(f"Could not write {lock}: {error.strerror}. No file was damaged.") from None
 
 
 def write_reports(

@@ -1,6 +1,7 @@
 """The tool's end of a worker process, and the same interface inside this process."""
 
 import contextlib
+import os
 import re
 import signal
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import threading
 from collections import deque
 from dataclasses import dataclass
-from typing import IO, Any, Protocol
+from typing import Any, Protocol
 
 import psutil
 
@@ -28,6 +29,7 @@ class Failed(Exception):
 
     def __str__(self) -> str:
         text = re.sub(r"\s+", " ", ": ".join(filter(None, [self.raised, self.message[:2000]])))
+        text = text.encode(errors="replace").decode()  # JSON cannot hold a lone surrogate
         return text if len(text) <= 400 else text[:400] + "…"
 
     @property
@@ -63,12 +65,13 @@ class Worker:
 
     def __init__(self, interpreter: Interpreter, env: dict[str, str], verbose: bool = False) -> None:
         quiet = {} if verbose else {"TF_CPP_MIN_LOG_LEVEL": "2"}
-        self.command = [interpreter.executable, worker.__file__]
+        # Python puts the script's real folder on `sys.path`, and the worker must know it to take it off.
+        self.command = [interpreter.executable, os.path.realpath(worker.__file__)]
         # OpenMP threads that spin while they wait would take the cores of the other workers.
         self.env = {"OMP_WAIT_POLICY": "PASSIVE", **quiet, **interpreter.env, **env}
         self.verbose = verbose
         self.process: subprocess.Popen[bytes] | None = None
-        self.closed = False
+        self.closed, self.lock = False, threading.Lock()
         self.log: deque[bytes] = deque(maxlen=4)
 
     def __enter__(self) -> "Worker":
@@ -78,13 +81,14 @@ class Worker:
         self.close()
 
     def call(self, request: str, timeout: float, **arguments: Any) -> Any:
-        if self.closed:
-            raise Failed("stopped", "", "the run was stopped")
-        fresh = self.process is None
-        process = self.process or self._start()
+        with self.lock:
+            if self.closed:
+                raise Failed("stopped", "", "the run was stopped")
+            fresh = self.process is None
+            process = self.process or self._start()
         assert process.stdin and process.stdout
         late = threading.Event()
-        alarm = threading.Timer(timeout, lambda: (late.set(), self._kill()))
+        alarm = threading.Timer(timeout, lambda: (late.set(), _kill(process)))
         alarm.daemon = True
         alarm.start()
         try:
@@ -100,20 +104,25 @@ class Worker:
 
     def close(self) -> None:
         """Ends the process and all that it started. Safe from any thread."""
-        self.closed = True
-        self._kill()
+        with self.lock:
+            self.closed = True
         if process := self.process:
-            self._reap(process)
+            self._end(process)
 
     def _start(self) -> subprocess.Popen[bytes]:
         pipe = subprocess.PIPE
-        # A session of its own keeps Ctrl-C from the worker, so that only the tool decides what happens.
-        self.process = subprocess.Popen(
-            self.command, stdin=pipe, stdout=pipe, stderr=pipe, env=self.env, start_new_session=True
-        )
+        try:
+            # A session of its own keeps Ctrl-C from the worker, so that only the tool decides what happens.
+            self.process = subprocess.Popen(
+                self.command, stdin=pipe, stdout=pipe, stderr=pipe, env=self.env, start_new_session=True
+            )
+        except OSError as error:
+            raise Failed("stopped", "", f"the worker could not start: {error.strerror}") from None
         self.log.clear()
         self.drain = threading.Thread(target=self._drain, args=[self.process.stderr], daemon=True)
+        self.sweeper = threading.Thread(target=_sweep, args=[self.process], daemon=True)
         self.drain.start()
+        self.sweeper.start()
         return self.process
 
     def _drain(self, stream: Any) -> None:
@@ -123,32 +132,39 @@ class Worker:
                 if self.verbose:
                     sys.stderr.write(chunk.decode(errors="replace"))
 
-    def _kill(self) -> None:
-        if (process := self.process) and process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                for child in psutil.Process(process.pid).children(recursive=True):
-                    child.kill()
-            process.kill()
-
-    def _reap(self, process: subprocess.Popen[bytes]) -> None:
-        process.wait()
-        pipes: list[IO[bytes] | None] = [process.stdin, process.stdout]
-        for pipe in filter(None, pipes):
+    def _end(self, process: subprocess.Popen[bytes]) -> None:
+        _kill(process)
+        self.sweeper.join()
+        for pipe in filter(None, [process.stdin, process.stdout]):
             with contextlib.suppress(OSError):
                 pipe.close()
 
     def _death(self, process: subprocess.Popen[bytes], waited: float) -> Failed:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(2)
-        self._kill()
-        self._reap(process)
+        self.sweeper.join(2)  # it may still be on its way out, with a status that says why
+        self._end(process)
         self.drain.join(1)
         self.process, code = None, process.returncode
         if waited:
-            return Failed(
-                "hung", "", f"no answer in {waited:.0f} s, so the worker was stopped (see --timeout)"
-            )
+            message = f"no answer in {round(waited, 1):g} s, so the worker was stopped (see --timeout)"
+            return Failed("hung", "", message)
         name = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit status {code}"
         last = b"".join(self.log).decode(errors="replace").strip().splitlines()[-1:]
         message = f"the worker died: {name}" + "".join(f". Its last output: {line[-200:]}" for line in last)
         return Failed("stopped" if code in (-9, -15) else "crashed", "", message)
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    """Kills a living process and its descendants."""
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+    process.kill()
+
+
+def _sweep(process: subprocess.Popen[bytes]) -> None:
+    """Waits for a worker to end, and kills what it left running, which could also hold its pipes open."""
+    process.wait()
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)

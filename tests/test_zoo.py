@@ -1,0 +1,108 @@
+"""The real gate must fail every wrong release in `zoo/`, and pass every harmless rewrite."""
+
+import functools
+import runpy
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from msgspec.structs import replace
+
+from optconform.reports import files
+
+ZOO = Path(__file__).parent / "zoo"
+CASES = runpy.run_path(str(ZOO / "release.py"))["CASES"]
+DEAR = ("on_keras", "on_optax")
+
+
+def cases(kind):
+    return [
+        pytest.param(name, marks=[pytest.mark.slow] * (case.file in DEAR))
+        for name, case in CASES.items()
+        if case.kind == kind
+    ]
+
+
+def failures(out):
+    """What `junit.xml` holds against each target; empty if it passed."""
+    found = ElementTree.parse(out / "junit.xml").iter("testcase")
+    return {case.get("name"): case.findtext("failure", "") for case in found}
+
+
+def copy_entries(baseline, originals):
+    """Gives each target the entries of its original, so that the same correct code is measured only once."""
+    held = files.load(baseline)
+    findings = [
+        replace(finding, target=name)
+        for name, original in originals.items()
+        for finding in held.findings
+        if finding.target == original
+    ]
+    targets = {name: held.targets[original] for name, original in originals.items()}
+    baseline.write_bytes(
+        files.baseline_bytes(replace(held, selection=list(originals), findings=findings, targets=targets))
+    )
+
+
+@pytest.fixture(scope="module")
+def verdict(cli, tmp_path_factory):
+    """A case's failures. All the cases of one file go through the gate together."""
+
+    @functools.cache
+    def gate(file):
+        out = tmp_path_factory.mktemp(file)
+        check = ["check", "--baseline", out / "baseline.json", "--out", out]
+        bases = {f"release.py:{name}": case.base for name, case in CASES.items() if case.file == file}
+        originals = {base: target for target, base in bases.items()}
+        before = cli(*check, "--update", *originals.values(), cwd=ZOO)
+        if before.returncode:
+            return before, out
+        copy_entries(out / "baseline.json", {target: originals[base] for target, base in bases.items()})
+        return cli(*check, cwd=ZOO, env={"ZOO_EDITED": "1"}), out
+
+    def of(name):
+        done, out = gate(CASES[name].file)
+        assert done.returncode == 1, done.stdout + done.stderr
+        target = f"release.py:{name}"
+        assert target in files.load(out / "results.json").targets, "its edits do not load"
+        return failures(out)[target]
+
+    return of
+
+
+@pytest.mark.parametrize("name", cases("faults"))
+def test_a_fault_fails_the_gate(verdict, name):
+    failure = verdict(name)
+    assert failure
+    # A slip in an edit would make it raise, and so be caught for the wrong reason.
+    assert ("now fails" in failure) == (name == "raises"), failure
+
+
+@pytest.mark.parametrize("name", cases("rewrites"))
+def test_a_rewrite_passes_the_gate(verdict, name):
+    assert verdict(name) == ""
+
+
+@pytest.mark.parametrize(
+    ("expected", "bystander"),
+    [
+        pytest.param(
+            {"torch.optim.Adam": "fused", "torch.optim.lr_scheduler.ExponentialLR": "1e-05"},
+            "torch.optim.lr_scheduler.StepLR",
+            id="torch",
+        ),
+        pytest.param(
+            {"tf.keras.optimizers.SGD": "rule-2"}, "tf.keras.optimizers.schedules.CosineDecay", id="keras"
+        ),
+        pytest.param({"optax.sgd": "nesterov"}, "optax.linear_schedule", id="optax", marks=pytest.mark.slow),
+    ],
+)
+def test_a_patched_built_in_fails_the_gate(cli, tmp_path, expected, bystander):
+    before = cli("check", "--update", *expected, bystander, cwd=tmp_path)
+    assert before.returncode == 0, before.stdout + before.stderr
+    after = cli("check", cwd=tmp_path, env={"PYTHONPATH": str(ZOO / "patched")})
+    assert after.returncode == 1, after.stdout + after.stderr
+    found = failures(tmp_path / "optconform-out")
+    assert found[bystander] == ""
+    for target, word in expected.items():
+        assert word in found[target]

@@ -1,0 +1,33 @@
+"""Each case as a target, `release.py:NAME`: correct, or with its edits where ZOO_EDITED is set."""
+
+import functools
+import os
+import sys
+import tomllib
+import types
+from pathlib import Path
+
+_FOLDER = Path(__file__).parent
+CASES = {
+    name: types.SimpleNamespace(kind=kind, file=file, base=base, edits=edits)
+    for kind, files in tomllib.loads((_FOLDER / "cases.toml").read_text(encoding="utf-8")).items()
+    for file, bases in files.items()
+    for base, cases in bases.items()
+    for name, edits in cases.items()
+}
+
+
+@functools.cache
+def __getattr__(name):
+    if name not in CASES:
+        raise AttributeError(name)
+    case = CASES[name]
+    source = (_FOLDER / f"{case.file}.py").read_text(encoding="utf-8")
+    if os.environ.get("ZOO_EDITED"):
+        for old, new in zip(case.edits[::2], case.edits[1::2], strict=False):
+            assert source.count(old) == 1, f"{old!r} is there {source.count(old)} times"
+            source = source.replace(old, new)
+        source += case.edits[-1] * (len(case.edits) % 2)
+    sys.modules[name] = module = types.ModuleType(name)
+    exec(source, vars(module))
+    return getattr(module, case.base)
