@@ -1,0 +1,248 @@
+"""The report's tables: traits against frameworks, differences between versions, and each target's findings."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from . import digest
+from .discrepancies import Discrepancy, of_answers
+from .lookup import Lookup, anchor
+from .model import AGREEMENT, MEASURED, NO_HARDWARE, Finding, Recording
+
+_NOT_TRAITS = ("recording", "default", "family", "shape", "load", "path", "confirmation", AGREEMENT)
+_FIRST = ("sgd", "adam", "rmsprop")
+_SPELLINGS = {"sgd": "SGD", "rmsprop": "RMSprop", "nadam": "NAdam"}
+Key = TypeVar("Key", bound=Hashable)
+
+
+def grouped(findings: Iterable[Finding], key: Callable[[Finding], Key]) -> dict[Key, list[Finding]]:
+    groups = defaultdict(list)
+    for finding in findings:
+        groups[key(finding)].append(finding)
+    return groups
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One answer in a cell. `note` says who gives it, where the cell has several."""
+
+    answer: str
+    note: str
+    link: str
+    tone: str
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str
+    title: str
+    note: str
+    cells: list[list[Entry]]
+    targets: str = ""
+    """For the filter."""
+    discrepancy: Discrepancy | None = None
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """`columns` has a name and a note for each."""
+
+    title: str
+    columns: list[tuple[str, str]]
+    divided: list[Row]
+    agreed: list[Row]
+
+
+def _said(finding: Finding) -> str:
+    return (
+        finding.status if finding.status in ("unknown", "error") or finding.is_recording else finding.answer
+    )
+
+
+def _namespace(target: str) -> str:
+    match = re.match(r"tf\.compat\.v1|tf\.keras|\w+(?=\.)", target)
+    return match[0] if match and not re.search(r"[:/\\]|\.m$", target) else target
+
+
+def families(lookup: Lookup) -> list[Matrix]:
+    """A matrix for each family, the most used first."""
+    targets = lookup.results.targets
+
+    def family(finding: Finding) -> tuple[bool, str]:
+        target = targets[finding.target]
+        return (
+            (True, finding.trait.partition(":")[2]) if target.kind == "schedule" else (False, target.family)
+        )
+
+    named = (
+        f
+        for f in lookup.results.findings
+        if f.status in MEASURED and f.kind not in _NOT_TRAITS and f.target in targets
+    )
+    found = sorted(
+        grouped(named, family).items(),
+        key=lambda item: (item[0][0], (*_FIRST, item[0][1]).index(item[0][1]), item[0]),
+    )
+    return [_matrix(lookup, name, schedule, findings) for (schedule, name), findings in found if name]
+
+
+def _matrix(lookup: Lookup, name: str, schedule: bool, findings: list[Finding]) -> Matrix:
+    title = _SPELLINGS.get(name, name.capitalize().replace(",", ", ")) + " schedules" * schedule
+    place = {(f.target, f.environment): "" for f in findings}
+    column = {key: (_namespace(key[0]), lookup.release(*key)) for key in place}
+    members = {
+        c: [t for (t, _), at in column.items() if at == c] for c in sorted(set(column.values()), key=_natural)
+    }
+    rows, plain = [], {(f.target, f.environment, f.trait, f.answer) for f in findings}
+    for trait, own in sorted(grouped(findings, lambda f: f.trait).items()):
+        kind, decided = own[0].kind, [f for f in own if f.status != "indistinguishable"]
+        if (
+            trait != kind
+            and not schedule
+            and all((f.target, f.environment, kind, f.answer) in plain for f in decided)
+        ):
+            continue  # a case that only repeats its trait
+        answers = sorted(grouped(decided, _said).items())
+        tones = {answer: f"a{i}" for i, (answer, _) in enumerate(answers)} if len(answers) > 1 else {}
+        cells = grouped(own, lambda f: column[f.target, f.environment])
+        rows.append(
+            Row(
+                anchor("row", title, trait),
+                kind if schedule else trait,
+                lookup.question(own[0]),
+                [list(_cell(lookup, cells.get(c, []), tones)) for c in members],
+                " ".join(dict.fromkeys(f.target for f in own)),
+                of_answers(title, [each for _, each in answers], lookup) if tones else None,
+            )
+        )
+    rows.sort(key=lambda row: row.title != "momentum-rule")
+    heads = [(names[0] if len(set(names)) == 1 else c[0], c[1]) for c, names in members.items()]
+    return Matrix(title, heads, [r for r in rows if r.discrepancy], [r for r in rows if not r.discrepancy])
+
+
+def _natural(words: Sequence[str]) -> list[str]:
+    """A key under which version 2.9 comes before 2.10."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(9), word) for word in words]
+
+
+def _cell(lookup: Lookup, findings: list[Finding], tones: dict[str, str]) -> Iterator[Entry]:
+    decided = [f for f in findings if f.status != "indistinguishable"]
+    answers = grouped(decided or findings, _said)
+    for answer, own in sorted(answers.items()):
+        note = ""
+        if len(answers) > 1:
+            others = {f.target for each in answers.values() if each is not own for f in each}
+            several = len({f.target for f in findings}) > 1
+            note = digest.few(
+                (target.removeprefix(_namespace(target)).split(".", 2)[-1] * several)
+                + f" on {digest.few(f.path for f in each)}" * (target in others)
+                for target, each in grouped(own, lambda f: f.target).items()
+            )
+        tone = "bad" if lookup.is_fault(own[0]) else tones.get(answer, "")
+        yield Entry(answer if decided else "indistinguishable", note, lookup.link(own[0]), tone)
+
+
+def _alike(a: Recording, b: Recording) -> bool:
+    if (a.columns, a.stride, a.altered, len(a.values)) != (b.columns, b.stride, b.altered, len(b.values)):
+        return False
+    x, y = (np.frombuffer(r.values, "<f4").reshape(-1, r.columns + 1).astype(float) for r in (a, b))
+    with np.errstate(invalid="ignore"):
+        far = np.abs(x - y)[:, :-1] > np.minimum(x, y)[:, -1:]
+    return not far.any() and (np.isfinite(x) == np.isfinite(y)).all()
+
+
+def _behaviours(lookup: Lookup, findings: Sequence[Finding]) -> list[str]:
+    """A name for what each finding says. Recordings that differ only by rounding share a letter."""
+    recordings, kinds, names = lookup.results.recordings, list[Recording](), []
+    for finding in findings:
+        if finding.is_recording:
+            own = recordings[finding.answer]
+            index = next((i for i, kind in enumerate(kinds) if kind is own or _alike(kind, own)), len(kinds))
+            kinds += [own] * (index == len(kinds))
+            names.append(f"trajectory {chr(ord('A') + index % 26)}")
+        else:
+            names.append(_said(finding))
+    return names
+
+
+def releases(lookup: Lookup) -> list[Matrix]:
+    """For each framework that was measured in several environments, the findings that differ between them."""
+    environments, matrices = lookup.results.environments, []
+    if len(environments) < 2:
+        return []
+    for framework, own in sorted(
+        grouped(lookup.results.findings, lambda f: lookup.framework(f.target)).items()
+    ):
+        heads = {
+            e: (lookup.release(own[0].target, e), _companions(lookup, e))
+            for e in {f.environment for f in own}
+        }
+        order = sorted(heads, key=lambda e: _natural(heads[e]))
+        cells: dict[tuple[str, str], dict[int, dict[str, list[Finding]]]] = {}
+        for (target, _, _, trait), found in grouped(own, lambda f: f.key).items():
+            found = [f for f in found if f.status != "indistinguishable" and f.answer != NO_HARDWARE]
+            found.sort(key=lambda f: order.index(f.environment))
+            names = _behaviours(lookup, found)
+            if len(set(names)) > 1 and any(f.status in MEASURED for f in found):
+                for finding, name in zip(found, names, strict=True):
+                    row = cells.setdefault((target, trait), {})
+                    row.setdefault(finding.environment, {}).setdefault(name, []).append(finding)
+        rows = [
+            Row(anchor("versions", *key), *key, list(_release_cells(lookup, [row.get(e, {}) for e in order])))
+            for key, row in sorted(
+                cells.items(), key=lambda item: (item[0][1].startswith("recording"), item[0])
+            )
+        ]
+        matrices += [Matrix(framework, [heads[e] for e in order], rows, [])] * (len(order) > 1)
+    return matrices
+
+
+def _companions(lookup: Lookup, environment: int) -> str:
+    found = lookup.results.environments[environment]
+    others = [f"{name} {found.versions[name]}" for name in ("keras", "jax") if name in found.versions]
+    return ", ".join([f"Python {found.python}", *others])
+
+
+def _release_cells(lookup: Lookup, cells: list[dict[str, list[Finding]]]) -> Iterator[list[Entry]]:
+    names = list(dict.fromkeys(name for cell in cells for name in cell))
+    for cell in cells:
+        yield [
+            Entry(
+                name,
+                f"on {digest.few(f.path for f in own)}",
+                lookup.link(own[0]),
+                "bad" if lookup.is_fault(own[0]) else f"a{names.index(name)}",
+            )
+            for name, own in cell.items()
+        ]
+
+
+def ledger(
+    lookup: Lookup, target: str, environment: int
+) -> Iterator[tuple[str, str, list[tuple[str, str, bool]]]]:
+    """For each listed trait of a target: its id, its name, and each answer with a note and whether it is a fault."""
+    traits = lookup.targets[target, environment]
+    for trait in sorted(traits, key=lambda trait: (trait.startswith(("default:", "recording:")), trait)):
+        if not (link := lookup.anchors.get((target, environment, trait))):
+            continue
+        answers = []
+        for answer, own in grouped(traits[trait], _said).items():
+            first = own[0]
+            notes = [", ".join(dict.fromkeys([*(f.path for f in own), *(f.dtype for f in own if f.dtype)]))]
+            if first.status in ("unknown", "error", "unsupported"):
+                notes.append(first.detail[:160])
+            elif first.status == "identified" and first.gap and first.gap.margin is not None:
+                notes.append(f"at {max(f.gap.margin or 0 for f in own if f.gap):.2g} of its bound")
+            answers.append((answer, " · ".join(filter(None, notes)), lookup.is_fault(first)))
+        yield link, trait, answers
+
+
+def unsupported(lookup: Lookup) -> list[tuple[str, list[Finding]]]:
+    """What targets could not express or refused, by reason, the commonest first."""
+    refused = (f for f in lookup.results.findings if f.status == "unsupported")
+    reasons = grouped(refused, lambda f: f.detail.partition("\n")[0][:140] or f.answer)
+    return sorted(reasons.items(), key=lambda item: (item[1][0].answer != NO_HARDWARE, -len(item[1])))
