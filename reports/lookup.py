@@ -59,7 +59,7 @@ class Lookup:
         return finding.status in ("unknown", "error") or bool(trait and finding.answer in trait.faults)
 
     def holders(self, findings: Sequence[Finding], answers: Sequence[Sequence[Finding]]) -> list[str]:
-        """The targets of `findings`, with a release or paths where the same target has another of `answers`."""
+        """The targets of `findings`, with a release or paths where that target also has other `answers`."""
         others = {(f.target, f.environment) for each in answers if each is not findings for f in each}
         divided, paths = {target for target, _ in others}, defaultdict(list)
         for finding in findings:

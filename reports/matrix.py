@@ -1,4 +1,4 @@
-"""The report's tables: traits against frameworks, differences between versions, and each target's findings."""
+"""The report's tables: traits against frameworks and against versions, and each target's findings."""
 
 import re
 from collections import defaultdict
@@ -34,6 +34,7 @@ class Entry:
     note: str
     link: str
     tone: str
+    meaning: str = ""
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,13 @@ def _cell(lookup: Lookup, findings: list[Finding], tones: dict[str, str]) -> Ite
                 for target, each in grouped(own, lambda f: f.target).items()
             )
         tone = "bad" if lookup.is_fault(own[0]) else tones.get(answer, "")
-        yield Entry(answer if decided else "indistinguishable", note, lookup.link(own[0]), tone)
+        yield Entry(
+            answer if decided else "indistinguishable",
+            note,
+            lookup.link(own[0]),
+            tone,
+            lookup.meaning(own[0]),
+        )
 
 
 def _alike(a: Recording, b: Recording) -> bool:
@@ -224,7 +231,7 @@ def _release_cells(lookup: Lookup, cells: list[dict[str, list[Finding]]]) -> Ite
 def ledger(
     lookup: Lookup, target: str, environment: int
 ) -> Iterator[tuple[str, str, list[tuple[str, str, bool]]]]:
-    """For each listed trait of a target: its id, its name, and each answer with a note and whether it is a fault."""
+    """Each listed trait of a target: its id, its name, and its answers as (text, note, whether a fault)."""
     traits = lookup.targets[target, environment]
     for trait in sorted(traits, key=lambda trait: (trait.startswith(("default:", "recording:")), trait)):
         if not (link := lookup.anchors.get((target, environment, trait))):

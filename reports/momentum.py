@@ -88,7 +88,7 @@ def _camps(exhibits: Sequence[Exhibit]) -> list[tuple[list[str], list[Exhibit]]]
 
 
 def weights(results: Results) -> Iterator[tuple[list[float], list[Weights]]]:
-    """For each way in which the impulse probe was played: its rates, the expected tables, then the measured."""
+    """For each form of the impulse probe: its rates, and the expected tables followed by the measured."""
     for exhibits in _setups(results, "weights")[:4]:
         expected = [_curve(exhibits[0], rule)[:8] for rule in RULES]
         notes = ["each gradient keeps the rate that it came with", "each step's rate scales the whole row"]
@@ -143,9 +143,7 @@ def schedules(results: Results) -> Iterator[Panel]:
         curves = [Curve("rule 1", steps, one, "blue"), Curve("rule 2", steps, two, "orange", "dashed")]
         for fits, own in _camps(exhibits)[:4]:
             look = ("ink", "circles") if len(fits) > 1 else _MARKS["".join(fits)]
-            name = (
-                digest.few((e.target for e in own), 1) if len(own) > 2 else ", ".join(e.target for e in own)
-            )
+            name = digest.few((e.target for e in own), 2)
             curves.append(Curve(name, steps[::2], _curve(own[0], "measured")[::2, 0], *look))
         caption = "The rules coincide."
         if apart.any():
@@ -171,14 +169,11 @@ def ravines(results: Results) -> Iterator[Panel]:
         for own, look in [(same, ("green", "circles")), (others, ("ink", "crosses"))]:
             alike = [e.target for e in own if _near(_curve(e, "measured"), _curve(own[0], "measured")).all()]
             if alike:
-                name = f"measured with Nesterov on: {digest.few(alike, 1)}"
+                name = f"measured Nesterov: {digest.few(alike, 2)}"
                 curves.append(Curve(name, *_curve(own[0], "measured").T[:2], *look))
         coincide = _near(_curve(first, "rule-1"), _curve(first, "rule-2")).all()
         caption = "The two rules take the same path." if coincide else "The two rules take different paths."
-        if others:
-            caption += f" The Nesterov of {digest.few((e.target for e in others), 2)} leaves the textbook's."
-        else:
-            caption += " Each measured Nesterov is the textbook's."
+        caption += " Crosses mark a Nesterov that is not the textbook's." * bool(others)
         description = f"Paths down the ravine. {_title(first)}. {caption}"
         labels = "θ₁, along the ravine", "θ₂, across it"
-        yield Panel(_title(first), caption, figures.plot(description, curves, *labels, size=(520, 280)))
+        yield Panel(_title(first), caption, figures.plot(description, curves, *labels, size=(420, 250)))

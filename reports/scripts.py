@@ -24,7 +24,10 @@ _KERNELS = {
 _FIELDS: dict[str, Any] = {
     **dict.fromkeys(["shapes", "groups", "missing", "rows", "overflows"], ()),
     **dict.fromkeys(["lanes", "curvature", "thetas", "lr"]),
-    **{"options": {}, "changes": {}, "scheduled": False, "resume": "", "jump": 0, "compose": ""},
+    **dict.fromkeys(["resume", "compose"], ""),
+    **dict.fromkeys(["scheduled", "jump"], 0),
+    "options": {},
+    "changes": {},
 }
 """A scenario's fields, with the values that are not stored."""
 
