@@ -333,9 +333,9 @@ class JaxRun(KerasRun):
         super().build(tensors)
 
     def apply(self, gradients: list[Any]) -> None:
-        # Loss scaling branches with `lax.cond`, inside which no variable may be assigned.
-        if self.mode != "jit" and not isinstance(self.optimizer, self.keras.optimizers.LossScaleOptimizer):
-            return super().apply(gradients)
+        if self.mode != "jit":
+            with self.adapter.backend.disable_jit():  # or each `cond` would be compiled anew at every step
+                return super().apply(gradients)
         self.traced = self.traced or self.adapter.backend.jit(self.optimizer.stateless_apply)
         state, params = (
             [v.value for v in variables] for variables in (self.optimizer.variables, self.params)

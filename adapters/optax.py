@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import re
 from typing import Any, ClassVar
 
@@ -135,10 +136,11 @@ class OptaxRun(Run):
         self.now[option] = value
 
     def updated(self, gradients: Any, state: Any, params: Any, now: dict[str, Any]) -> Any:
-        transformation = self.make(now) if now else self.fixed
+        transformation, calls = self.make(now) if now else self.fixed, itertools.count(1)
 
         def bowl(point: Any) -> Any:
             """A loss whose gradient at θ is the scripted one."""
+            self.updates = max(self.updates, next(calls))
             leaves = zip(*map(jax.tree_util.tree_leaves, (point, params, gradients)))
             return 1 + sum(((p - q) * ((p - q) / 2 + g)).sum() for p, q, g in leaves)
 
@@ -157,7 +159,8 @@ class OptaxRun(Run):
 
     def step(self, gradients: list[Any]) -> None:
         given = self.tree([self.tensor(g) for g in gradients])
-        self.params, self.state = self.update(given, self.state, self.params, self.now)
+        with jax.disable_jit(self.scenario.path != "jit"):  # or each `cond` would be compiled at every step
+            self.params, self.state = self.update(given, self.state, self.params, self.now)
         self.count += 1
 
     @functools.cached_property

@@ -12,6 +12,7 @@ def main() -> None:
     import importlib.util
     import os
     import queue
+    import signal
     import threading
 
     # Keep the two pipes private, so that nothing a framework prints or reads can touch them.
@@ -35,13 +36,21 @@ def main() -> None:
             while True:
                 inbox.put(wire.receive(requests))
         finally:
-            os._exit(0)  # the tool has gone, so stop even in the middle of a step that hangs
+            # The tool has gone, so stop even in the middle of a step that hangs, with all that it started.
+            if sys.platform != "win32" and os.getpgrp() == os.getpid():
+                os.killpg(0, signal.SIGKILL)
+            os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
     replies.write(b"\n" + wire.GREETING)
     replies.flush()
     while True:
-        wire.send(replies, server.handle(*inbox.get()))
+        request, arguments = inbox.get()
+        wire.send(replies, server.handle(request, arguments))
+        if request == "discover":
+            gc.freeze()
+        elif request == "open":
+            gc.collect()  # the last target's graphs and compiled code are few objects, but large
 
 
 if __name__ == "__main__":

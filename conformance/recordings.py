@@ -17,7 +17,7 @@ from .workers import Failed
 UNITS = 64
 """A step's tolerance, in unit roundoffs of max|Δθ| + max|θ|. Harmless differences reach about 10."""
 _RATE = 0.125
-_STEPS, _DEFAULT_STEPS, _SCHEDULE_STEPS = 6, 12, 27
+_BRIEF_STEPS, _STEPS, _DEFAULT_STEPS, _SCHEDULE_STEPS = 4, 6, 12, 27
 _LONG_STEPS, _RECIPE_RATES, _ROWS = 2000, 10_000, 50
 _LATE = 99_996
 """Takes the step counter across 100,000."""
@@ -162,8 +162,12 @@ class Recorder:
         if is_recipe:
             yield "rates", {"steps": _ROWS, "rates": True}
             yield "rates,long", {"steps": _RECIPE_RATES, "rates": True}
+        # Probes hold a family's members to their rule over many steps and tensors, so less will do here.
+        brief = {"steps": _BRIEF_STEPS} if self.subject.family else {}
+        singles = [options.ordinary(info, name) for name in options.settable(info)]
         for chosen in options.variations(info):
-            yield case(chosen=chosen)
+            alone = {"shapes": [[2, 3]]} if brief and chosen not in singles else {}
+            yield case(chosen=chosen, **brief, **alone)
         if info.rate and not is_recipe:
             yield case("varying-rate", lr=inputs.IMPULSE_RATES)
         yield case("late", jump=_LATE)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from . import BadInput
-from .model import FORMAT, Finding, Results, Status
+from .model import FORMAT, NO_HARDWARE, Finding, Recording, Results, Status
 
 LARGEST = 256 * 2**20
 """The size in bytes past which a file is refused."""
@@ -61,11 +62,19 @@ def load(path: Path) -> Results:
 
 class _Rows(msgspec.Struct):
     findings: list[tuple[str, str, str, str, Status, str]]
+    recordings: dict[str, bytes]
 
 
 def _baseline(text: str) -> Results:
-    results = msgspec.convert({**msgspec.json.decode(text), "findings": []}, Results)
-    results.findings = [Finding(*row) for row in msgspec.json.decode(text, type=_Rows).findings]
+    results = msgspec.convert({**msgspec.json.decode(text), "findings": [], "recordings": {}}, Results)
+    rows, room = msgspec.json.decode(text, type=_Rows), LARGEST
+    results.findings = [Finding(*row) for row in rows.findings]
+    for target, packed in rows.recordings.items():
+        try:
+            room -= len(data := zlib.decompressobj().decompress(packed, max(room, 1)))
+            results.recordings |= msgspec.msgpack.decode(data, type=dict[str, Recording])
+        except (zlib.error, ValueError, msgspec.DecodeError):
+            raise msgspec.ValidationError(f"the recorded numbers of {target} are damaged") from None
     return results
 
 
@@ -95,20 +104,26 @@ def baseline_bytes(results: Results) -> bytes:
     def line(value: Any) -> str:
         return msgspec.json.encode(value, order="deterministic").decode()
 
+    def entries(mapping: Mapping[str, Any]) -> Iterable[str]:
+        return (f"{line(name)}: {line(mapping[name])}" for name in sorted(mapping))
+
     def block(name: str, lines: Iterable[str], brackets: str = "{}") -> str:
         return f'"{name}": {brackets[0]}\n' + ",\n".join(lines) + f"\n{brackets[1]}"
 
-    findings = sorted(results.findings, key=lambda finding: finding.key)
-    used = sorted({finding.answer for finding in findings if finding.is_recording})
+    findings = [f for f in results.findings if f.status != "unsupported" or f.answer == NO_HARDWARE]
+    findings.sort(key=lambda finding: finding.key)
+    # Recordings of one target are alike, so they pack well together. One that several share stands once.
+    numbers: dict[str, dict[str, Recording]] = {}
+    for key, target in {f.answer: f.target for f in reversed(findings) if f.is_recording}.items():
+        numbers.setdefault(target, {})[key] = results.recordings[key]
+    packed = {k: zlib.compress(msgspec.msgpack.encode(v, order="sorted"), 9) for k, v in numbers.items()}
     head = ("format", "selection", "requested_paths", "environments", "revisions")
     parts = [
         '"kind": "baseline"',
         *(f'"{name}": {line(getattr(results, name))}' for name in head),
-        block(
-            "targets", (f"{line(name)}: {line(target)}" for name, target in sorted(results.targets.items()))
-        ),
+        block("targets", entries(results.targets)),
         block("findings", (line([*f.key, f.status, f.answer]) for f in findings), "[]"),
-        block("recordings", (f'"{key}":{line(results.recordings[key])}' for key in used)),
+        block("recordings", entries(packed)),
     ]
     return ("{\n" + ",\n".join(parts) + "\n}\n").encode()
 
