@@ -12,6 +12,7 @@ from . import digest
 from .discrepancies import Discrepancy, of_answers
 from .lookup import Lookup, anchor
 from .model import AGREEMENT, MEASURED, NO_HARDWARE, Finding, Recording
+from .momentum import RULES
 
 _NOT_TRAITS = ("recording", "default", "family", "shape", "load", "path", "confirmation", AGREEMENT)
 _FIRST = ("sgd", "adam", "rmsprop")
@@ -69,6 +70,15 @@ def _namespace(target: str) -> str:
     return match[0] if match and not re.search(r"[:/\\]|\.m$", target) else target
 
 
+def _short(target: str) -> str:
+    """A target's name within its namespace."""
+    return re.sub(
+        r"^\.(optim\.|optimizers\.|train\.)?(lr_scheduler\.|schedules\.)?",
+        "",
+        target.removeprefix(_namespace(target)),
+    )
+
+
 def families(lookup: Lookup) -> list[Matrix]:
     """A matrix for each family, the most used first."""
     targets = lookup.results.targets
@@ -108,7 +118,8 @@ def _matrix(lookup: Lookup, name: str, schedule: bool, findings: list[Finding]) 
         ):
             continue  # a case that only repeats its trait
         answers = sorted(grouped(decided, _said).items())
-        tones = {answer: f"a{i}" for i, (answer, _) in enumerate(answers)} if len(answers) > 1 else {}
+        tones = {answer: answer if answer in RULES else f"a{i}" for i, (answer, _) in enumerate(answers)}
+        tones = tones if len(answers) > 1 else {}
         cells = grouped(own, lambda f: column[f.target, f.environment])
         rows.append(
             Row(
@@ -121,7 +132,12 @@ def _matrix(lookup: Lookup, name: str, schedule: bool, findings: list[Finding]) 
             )
         )
     rows.sort(key=lambda row: row.title != "momentum-rule")
-    heads = [(names[0] if len(set(names)) == 1 else c[0], c[1]) for c, names in members.items()]
+    heads = [
+        (names[0], release)
+        if len(set(names)) == 1
+        else (space, f"{release}: {digest.few(map(_short, names))}")
+        for (space, release), names in members.items()
+    ]
     return Matrix(title, heads, [r for r in rows if r.discrepancy], [r for r in rows if not r.discrepancy])
 
 
@@ -139,8 +155,7 @@ def _cell(lookup: Lookup, findings: list[Finding], tones: dict[str, str]) -> Ite
             others = {f.target for each in answers.values() if each is not own for f in each}
             several = len({f.target for f in findings}) > 1
             note = digest.few(
-                (target.removeprefix(_namespace(target)).split(".", 2)[-1] * several)
-                + f" on {digest.few(f.path for f in each)}" * (target in others)
+                _short(target) * several + f" on {digest.few(f.path for f in each)}" * (target in others)
                 for target, each in grouped(own, lambda f: f.target).items()
             )
         tone = "bad" if lookup.is_fault(own[0]) else tones.get(answer, "")
