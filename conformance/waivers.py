@@ -42,7 +42,8 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 def load(path: Path) -> list[Waiver]:
     """The `[[waiver]]` tables of a TOML file."""
+    text = read_text(path, _LARGEST)
     try:
-        return msgspec.convert(tomllib.loads(read_text(path, _LARGEST)), _File).waiver
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        return msgspec.convert(tomllib.loads(text), _File).waiver
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise BadInput(f"{path}: {error}. Each [[waiver]] needs a `target` and a `reason`.") from None

@@ -16,11 +16,13 @@ def exponential_has_a_floor(module):
 
 
 def sgd_follows_rule_2(module):
+    from keras.src import ops
+
     def update_step(self, gradient, variable, learning_rate):
         """With a velocity that holds no rate, the step at a rate of 1 only has to be scaled."""
-        before = module.ops.convert_to_tensor(variable) + 0
+        before = ops.convert_to_tensor(variable) + 0
         step(self, gradient, variable, 1.0)
-        variable.assign(before + module.ops.cast(learning_rate, variable.dtype) * (variable - before))
+        variable.assign(before + ops.cast(learning_rate, variable.dtype) * (variable - before))
 
     step, module.SGD.update_step = module.SGD.update_step, update_step
 
