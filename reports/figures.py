@@ -27,7 +27,7 @@ COLOURS = {
 """Draw with these: `svg` turns each into the page's variable of the same name, so that dark mode works."""
 STYLES: dict[str, dict[str, Any]] = {
     "solid": {},
-    "dashed": {"linestyle": (0, (3.5, 1.8))},
+    "dashed": {"linestyle": (0, (3, 2.5))},
     "dotted": {"linestyle": (0, (1, 1.6))},
     "thin": {"linewidth": 0.8},
     "joined": {"marker": "o", "markersize": 3.5},

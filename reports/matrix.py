@@ -35,7 +35,7 @@ class Entry:
     note: str
     link: str
     tone: str
-    meaning: str = ""
+    meaning: str
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Row:
     title: str
     note: str
     cells: list[list[Entry]]
-    targets: str = ""
-    """For the filter."""
+    keywords: str
+    """What the filter finds it by, beside its text."""
     discrepancy: Discrepancy | None = None
 
 
@@ -192,10 +192,8 @@ def _behaviours(lookup: Lookup, findings: Sequence[Finding]) -> list[str]:
 
 
 def releases(lookup: Lookup) -> list[Matrix]:
-    """For each framework that was measured in several environments, the findings that differ between them."""
-    environments, matrices = lookup.results.environments, []
-    if len(environments) < 2:
-        return []
+    """For each framework that was measured in several environments, what differs between them."""
+    matrices = []
     for framework, own in sorted(
         grouped(lookup.results.findings, lambda f: lookup.framework(f.target)).items()
     ):
@@ -204,22 +202,11 @@ def releases(lookup: Lookup) -> list[Matrix]:
             for e in {f.environment for f in own}
         }
         order = sorted(heads, key=lambda e: _natural(heads[e]))
-        cells: dict[tuple[str, str], dict[int, dict[str, list[Finding]]]] = {}
-        for (target, _, _, trait), found in grouped(own, lambda f: f.key).items():
-            found = [f for f in found if f.status != "indistinguishable" and f.answer != NO_HARDWARE]
-            found.sort(key=lambda f: order.index(f.environment))
-            names = _behaviours(lookup, found)
-            if len(set(names)) > 1 and any(f.status in MEASURED for f in found):
-                for finding, name in zip(found, names, strict=True):
-                    row = cells.setdefault((target, trait), {})
-                    row.setdefault(finding.environment, {}).setdefault(name, []).append(finding)
-        rows = [
-            Row(anchor("versions", *key), *key, list(_release_cells(lookup, [row.get(e, {}) for e in order])))
-            for key, row in sorted(
-                cells.items(), key=lambda item: (item[0][1].startswith("recording"), item[0])
-            )
-        ]
-        matrices += [Matrix(framework, [heads[e] for e in order], rows, [])] * (len(order) > 1)
+        if len(order) > 1:
+            targets = sorted(grouped(own, lambda f: f.target).items())
+            rows = [row for _, findings in targets for row in _release_rows(lookup, findings, order)]
+            rows.sort(key=lambda row: row.note.startswith("recording"))
+            matrices.append(Matrix(framework, [heads[e] for e in order], rows, []))
     return matrices
 
 
@@ -229,18 +216,36 @@ def _companions(lookup: Lookup, environment: int) -> str:
     return ", ".join([f"Python {found.python}", *others])
 
 
-def _release_cells(lookup: Lookup, cells: list[dict[str, list[Finding]]]) -> Iterator[list[Entry]]:
-    names = list(dict.fromkeys(name for cell in cells for name in cell))
-    for cell in cells:
-        yield [
-            Entry(
-                name,
-                f"on {digest.few(f.path for f in own)}",
-                lookup.link(own[0]),
-                "bad" if lookup.is_fault(own[0]) else f"a{names.index(name)}",
-            )
-            for name, own in cell.items()
+def _release_rows(lookup: Lookup, findings: list[Finding], order: list[int]) -> Iterator[Row]:
+    """One target's traits that differ between environments. Those that differ alike share a row."""
+    names: dict[int, str] = {}
+    telling = (f for f in findings if f.status != "indistinguishable" and f.answer != NO_HARDWARE)
+    for twins in grouped(sorted(telling, key=lambda f: order.index(f.environment)), lambda f: f.key).values():
+        said = _behaviours(lookup, twins)
+        if len(set(said)) > 1 and any(f.status in MEASURED for f in twins):
+            names |= zip(map(id, twins), said, strict=True)
+    alike = defaultdict(list)
+    for trait, own in sorted(grouped((f for f in findings if id(f) in names), lambda f: f.trait).items()):
+        alike[frozenset((f.environment, f.path, names[id(f)]) for f in own)].append((trait, own))
+    for group in alike.values():
+        traits, own = (
+            [trait for trait, _ in group],
+            sorted(group[0][1], key=lambda f: order.index(f.environment)),
+        )
+        tones = {name: f"a{i}" for i, name in enumerate(grouped(own, lambda f: names[id(f)]))}
+        cells = [
+            [
+                Entry(name, f"on {digest.few(f.path for f in each)}", *_look(lookup, each[0], tones[name]))
+                for name, each in grouped(
+                    (f for f in own if f.environment == e), lambda f: names[id(f)]
+                ).items()
+            ]
+            for e in order
         ]
+        target = own[0].target
+        yield Row(
+            anchor("versions", target, traits[0]), target, digest.few(traits, 2), cells, " ".join(traits)
+        )
 
 
 def ledger(

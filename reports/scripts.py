@@ -62,6 +62,8 @@ def _literal(value: Any) -> str:
         return "[\n" + "\n".join(rows) + "\n]"
     if isinstance(value, list):
         return textwrap.fill(repr(value), 90, subsequent_indent=" " * 4, break_long_words=False)
+    if isinstance(value, str) and not set(value) & set("'\""):
+        return f'"{repr(value)[1:-1]}"'
     return 'float("nan")' if value is None else repr(value)
 
 
@@ -120,7 +122,7 @@ def script(
         raise Inexpressible("its stored scenario is not one that this optconform can read") from None
     if len(text) > _LONGEST:
         raise Inexpressible("its scenario is too large to print")
-    return text + "\n"
+    return text.rstrip() + "\n"
 
 
 def _target(lookup: Lookup, finding: Finding) -> dict[str, Any]:

@@ -74,7 +74,9 @@ def test_the_filter_and_the_links_work_by_keyboard(sgd_run):
         assert page.locator("tr:target").is_visible()
         page.locator(".matrix").get_by_role("link", name="momentum-rule").first.press("Enter")
         (card,) = shown(page, ".card:target")
-        assert all(part in card for part in ["v ← αv − ηg", "v ← αv + g", "Step 2, element 0", "times what"])
+        assert all(
+            part in card for part in ["v ← αv − ηg", "v ← αv + g", "Step 2, coordinate 0", "times what"]
+        )
 
 
 def test_it_reads_without_javascript_and_in_print(sgd_run):
@@ -102,7 +104,7 @@ def test_a_failing_check_says_first_what_changed(edited):
             "rule-1: v ← αv − ηg"
         )
         # Step 2 of the impulse probe: −3/16 − 3/4 · 7/16 under rule 2, and −3/16 − 3/4 · 3/16 under rule 1.
-        assert facts["First difference"] == "Step 2, element 0: before -0.515625, now -0.328125"
+        assert facts["First difference"] == "Step 2, coordinate 0: before -0.515625, now -0.328125"
         assert card.locator("svg").is_visible()
         assert "--update" in shown(page, "#changed > pre")[0]
         browser.assert_sound(page)
