@@ -152,7 +152,7 @@ class Concern:
 def concerns(results: Results) -> list[Concern]:
     """Paths that disagree, answers that no framework intends, then `unknown` and `error`."""
     split = {(f.environment, *f.key[:3]): f for f in results.findings if f.answer == "disagrees"}
-    flagged = (f for f in results.findings if f.status in ("unknown", "error") or _fault(f, results))
+    flagged = (finding for finding in results.findings if is_amiss(finding, results))
     topics = defaultdict(list)
     for f in sorted(flagged, key=lambda f: (f.kind != AGREEMENT, f.kind != "family", len(f.trait))):
         parent = split.get((f.environment, *f.key[:3]))
@@ -168,6 +168,11 @@ def concerns(results: Results) -> list[Concern]:
         Concern(f"{few(f.target for f in findings)}: {title}", findings)
         for (_, title, _), findings in sorted(causes.items(), key=lambda item: item[0])
     ]
+
+
+def is_amiss(finding: Finding, results: Results) -> bool:
+    """Whether a finding needs attention."""
+    return finding.status in ("unknown", "error") or bool(_fault(finding, results))
 
 
 def _fault(finding: Finding, results: Results) -> str:

@@ -1,0 +1,101 @@
+"""The suite that `pytest --pyargs optconform` runs: each optimizer against what its framework documents."""
+
+import pytest
+
+from optconform.documented import DOCUMENTED, FAULTS, Fault
+from optconform.reports import digest
+from optconform.reports.model import AGREEMENT, Finding, Results
+
+_MOMENTUM = [target for target, answers in DOCUMENTED.items() if answers["family"] == "sgd"]
+
+
+def _findings(results: Results, target: str) -> list[Finding]:
+    if target not in results.targets:
+        pytest.skip(f"{target} is not installed")
+    return [f for f in results.findings if f.target == target and f.status != "unsupported"]
+
+
+def _apart_from_known_faults(results: Results, target: str) -> list[Finding]:
+    return [f for f in _findings(results, target) if not any(fault.covers(f) for fault in FAULTS)]
+
+
+def _told(findings: list[Finding]) -> str:
+    return "\n".join(f"{f.label}: {f.status}, {f.answer}. {f.detail}" for f in findings)
+
+
+@pytest.mark.parametrize(
+    ("target", "trait", "answer"),
+    [(target, *pair) for target, answers in DOCUMENTED.items() for pair in answers.items()],
+)
+def test_documented(optconform_results: Results, target: str, trait: str, answer: str) -> None:
+    asked = [f for f in _apart_from_known_faults(optconform_results, target) if f.kind == trait]
+    wrong = [finding for finding in asked if answer not in finding.answer.split(" | ")]
+    assert not wrong, _told(wrong)
+    assert any(finding.status == "identified" for finding in asked), f"no probe identified its {trait}"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("target", DOCUMENTED)
+def test_rule_predicts_a_long_run(optconform_results: Results, target: str, dtype: str) -> None:
+    runs = [f for f in _findings(optconform_results, target) if (f.trait, f.dtype) == ("confirmation", dtype)]
+    assert {finding.answer for finding in runs} == {"confirmed"}, _told(runs)
+
+
+@pytest.mark.parametrize("target", DOCUMENTED)
+def test_no_new_fault(optconform_results: Results, target: str) -> None:
+    findings = _apart_from_known_faults(optconform_results, target)
+    known = {
+        f.trait for f in optconform_results.findings if any(x.covers(f) for x in FAULTS if x.target == target)
+    }
+    wrong = [
+        finding
+        for finding in findings
+        if (
+            set(finding.about) - known
+            if finding.kind == AGREEMENT
+            else digest.is_amiss(finding, optconform_results)
+        )
+    ]
+    assert not wrong, _told(wrong)
+
+
+@pytest.mark.parametrize(
+    ("target", "fault"), [pytest.param(f.target, f, id=f"{f.target}-{f.name}") for f in FAULTS]
+)
+def test_known_fault(
+    optconform_results: Results, target: str, fault: Fault, request: pytest.FixtureRequest
+) -> None:
+    results = optconform_results
+    findings = list(filter(fault.covers, _findings(results, target)))
+    if not findings:
+        pytest.skip("this release does not have the path")
+    version = results.environments[0].versions[results.targets[target].framework]
+    request.applymarker(
+        pytest.mark.xfail(reason=fault.reason, strict=version.startswith(f"{fault.release}."))
+    )
+    wrong = [finding for finding in findings if digest.is_amiss(finding, results)]
+    assert not wrong, _told(wrong)
+
+
+@pytest.mark.parametrize("target", _MOMENTUM)
+def test_a_constant_rate_hides_the_rule(optconform_results: Results, target: str) -> None:
+    found = {f.status for f in _findings(optconform_results, target) if f.trait == "momentum-rule:constant"}
+    assert found == {"indistinguishable"}
+
+
+@pytest.mark.parametrize(
+    ("target", "case", "answer"),
+    [
+        (target, case, "equals-textbook" if DOCUMENTED[target]["momentum-rule"] in rules else "differs")
+        for target in _MOMENTUM
+        for case, rules in {
+            "constant": ["rule-1", "rule-2"],
+            "step-drop": ["rule-1"],
+            "cycling-momentum": [],
+        }.items()
+    ],
+)
+def test_nesterov_on_the_ravine(optconform_results: Results, target: str, case: str, answer: str) -> None:
+    """The stored form is the textbook's look-ahead at a constant α: under rule 2, at a constant η too."""
+    found = {f.answer for f in _findings(optconform_results, target) if f.trait == f"look-ahead:{case}"}
+    assert found == {answer}
