@@ -158,14 +158,13 @@ def _cell(lookup: Lookup, findings: list[Finding], tones: dict[str, str]) -> Ite
                 _short(target) * several + f" on {digest.few(f.path for f in each)}" * (target in others)
                 for target, each in grouped(own, lambda f: f.target).items()
             )
-        tone = "bad" if lookup.is_fault(own[0]) else tones.get(answer, "")
-        yield Entry(
-            answer if decided else "indistinguishable",
-            note,
-            lookup.link(own[0]),
-            tone,
-            lookup.meaning(own[0]),
-        )
+        said = answer if decided else "indistinguishable"
+        yield Entry(said, note, *_look(lookup, own[0], tones.get(answer, "")))
+
+
+def _look(lookup: Lookup, finding: Finding, tone: str) -> tuple[str, str, str]:
+    """The link, tone and meaning of an `Entry`."""
+    return lookup.link(finding), "bad" if lookup.is_fault(finding) else tone, lookup.meaning(finding)
 
 
 def _alike(a: Recording, b: Recording) -> bool:
