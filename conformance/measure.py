@@ -170,7 +170,6 @@ class Crew:
         while assignment := self.assign():
             host, worker = assignment
             with worker:
-                self.settings.progress(f"Loading {host.name}")
                 self.discover(host, worker)
                 while job := self.take(host):
                     self.measure(job, host, worker)
@@ -188,6 +187,8 @@ class Crew:
             host = max(self.hosts, key=backlog, default=None)
             if self.stopping or not host or backlog(host) < _WORTH_AN_IMPORT:
                 return None
+            if not host.workers:
+                self.settings.progress(f"Loading {host.name}")
             host.workers += 1
             self.workers.append(Worker(self.python, host.env, self.settings.verbose))
             return host, self.workers[-1]

@@ -45,8 +45,8 @@ NOT_MATHS = re.compile(
 )
 """Options that name things or choose a path."""
 _IN_EFFECT_REQUIRED = ("learning_rate", "total_steps", "boundaries_and_scales", "key")
-_NEVER_REACHED = ("step_size_up", "patience")
-"""Their defaults are too long for anything to happen in a recording."""
+_TOO_LONG = ("step_size_up", "patience", "max_iter")
+"""At their defaults nothing happens within a recording, or an inner loop runs on into rounding noise."""
 
 ENABLED_BY = {
     "nesterov": ("momentum",),
@@ -101,7 +101,7 @@ def required(info: Info) -> dict[str, Any]:
         for name, default in info.options.items()
         if default == REQUIRED
         or (default is None and name in _IN_EFFECT_REQUIRED)
-        or (info.kind == "schedule" and name in _NEVER_REACHED)
+        or name in _TOO_LONG
     }
 
 

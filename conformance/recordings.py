@@ -19,8 +19,12 @@ UNITS = 64
 _RATE = 0.125
 _BRIEF_STEPS, _STEPS, _DEFAULT_STEPS, _SCHEDULE_STEPS = 4, 6, 12, 27
 _LONG_STEPS, _RECIPE_RATES, _ROWS = 2000, 10_000, 50
-_LATE = 99_996
-"""Takes the step counter across 100,000."""
+_LATE = 2**20 - 4
+"""Takes the step counter past a million, and across a point where 16 bits would wrap."""
+_EXTREMES = (1, 0, 2.0**24, 1)
+"""Factors of each step's gradient. One that is all zeros, or huge, tempts a release to skip or clip it."""
+_MANY = 130
+"""More tensors than a multi-tensor kernel takes in one batch."""
 _LAYOUTS: list[dict[str, Any]] = [
     {"shapes": [[2, 2], [3]]},
     {"shapes": [[2, 2], [1, 3]]},
@@ -91,7 +95,9 @@ class Recorder:
         self.subject.skipped.append(f"{self.subject.name}: could not be exercised. {refusal}")
         return False
 
-    def scenario(self, path: Path, steps: int = _STEPS, rates: bool = False, **fields: Any) -> Scenario:
+    def scenario(
+        self, path: Path, steps: int = _STEPS, rates: bool = False, extreme: bool = False, **fields: Any
+    ) -> Scenario:
         fields = {
             **self.layout,
             **fields,
@@ -103,11 +109,14 @@ class Recorder:
             return Scenario(np.zeros(size), np.zeros((steps, 0)), path=path.name, **fields)
         size = sum(map(math.prod, fields["shapes"]))
         if size > 100:
-            fields["lanes"] = inputs.lanes(fields["shapes"], 3)
+            fields["lanes"] = inputs.lanes(fields["shapes"], 3) % 6
             size = int(fields["lanes"].max()) + 1
         gradients = inputs.dyadic(5, steps, size) * 2.0 ** -np.resize([0, 0, 3, 5, 1, 0, 2], steps)[:, None]
         if "lanes" not in fields:
             gradients[:, -3:] *= 2.0 ** np.array([-10, -24, -48])  # where a default ε matters
+        if extreme:
+            gradients *= np.resize(_EXTREMES, steps)[:, None]
+            gradients[-1, 0] = np.inf
         # θ is small in most steps, so that a small move shows, and large in some, so that decay does.
         thetas = inputs.dyadic(6, steps, size) * 2.0 ** np.resize([-10, 0, -10, 3, -10, -10], steps)[:, None]
         if fields.get("rows") is True:
@@ -125,6 +134,10 @@ class Recorder:
             yield _label(**chosen), {**steps, "options": chosen}
         for method in self.info.resumes:
             yield _label(resume=method), {**steps, "resume": method}
+        for name in options.settable(self.info) if self.info.resumes else ():
+            if isinstance(self.info.options[name], bool):  # a flag is easily left out of what is saved
+                chosen, method = options.ordinary(self.info, name), self.info.resumes[0]
+                yield _label(resume=method, **chosen), {**steps, "options": chosen, "resume": method}
         for way in self.info.compositions:
             yield _label(composed=way), {**steps, "compose": way}
             yield (
@@ -171,6 +184,7 @@ class Recorder:
         if info.rate and not is_recipe:
             yield case("varying-rate", lr=inputs.IMPULSE_RATES)
         yield case("late", jump=_LATE)
+        yield case("extremes", steps=len(_EXTREMES), extreme=True)
         yield case("wide", dtype="float64")
         for index, method in enumerate(info.resumes):
             yield case(f"resume={method}", resume=method)
@@ -185,6 +199,8 @@ class Recorder:
         yield case("no-gradient", chosen={**moving, **options.ordinary(info, "weight_decay")}, missing=[0])
         yield case("sparse", rows=True)
         yield case("sparse", "repeats", rows=[[0, 0, 1], [1, 0, 1]])
+        if info.groups:
+            yield case("many", steps=2, shapes=[[1] * len(self.layout["shapes"][1])] * _MANY)
         if not is_recipe:
             shapes = [_TALL[0], _TALL[1][-len(self.layout["shapes"][1]) :]]
             for dtype in ["float32"] + ["bfloat16"] * (not path.slow):

@@ -127,7 +127,8 @@ def _rule(first: Finding, findings: Sequence[Finding]) -> tuple[str, str]:
     }
     words = []
     for kind in _TELLING[:1] if first.answer == "sgd" else _TELLING:
-        if finding := here.get(f"{kind}:{case}" if case else kind):
+        finding = here.get(f"{kind}:{case}" if case else kind)
+        if finding and (kind == "momentum-rule" or finding.status in ("identified", "unknown")):
             answer = finding.answer if finding.status == "identified" else finding.status
             words.append(answer.replace("rule-", "rule ") if kind == "momentum-rule" else f"{kind} {answer}")
     return case or first.answer, ", ".join(words)
