@@ -1,0 +1,140 @@
+"""A hyperparameter as a function of the step: a few closed forms joined end to end, or a table."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from optconform.reference.bounded import PRECISIONS, ROUNDINGS
+
+Numbers = Mapping[str, float]
+SINGLE = ROUNDINGS * PRECISIONS["float32"].u
+_SHARPEST = 500
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A closed form in `x`, the time since its `origin`."""
+
+    value: Callable[..., Any]
+    code: str
+    """The same as source text. `cos`, `pi` and `maximum` are the destination's."""
+    free: tuple[str, ...]
+    """The numbers that data determines, in the order in which they are rounded."""
+
+
+SHAPES = {
+    "constant": Shape(lambda x, first: first + 0.0 * x, "{first}", ("first",)),
+    "linear": Shape(
+        lambda x, first, last, length: last + (first - last) * (1 - x / length),
+        "{first_plus}{rise} * {x} / {length}",
+        ("first", "last"),
+    ),
+    "exponential": Shape(
+        lambda x, first, factor, length: first * factor ** (x / length),
+        "{first} * {factor} ** {periods}",
+        ("factor", "first"),
+    ),
+    "cosine": Shape(
+        lambda x, first, last, length: last + (first - last) * (1 + np.cos(np.pi * x / length)) / 2,
+        "{last_plus}{fall} * (1 + {cos}({pi} * {x} / {length})) / 2",
+        ("origin", "length", "first", "last"),
+    ),
+    "polynomial": Shape(
+        lambda x, first, last, length, power: last + (first - last) * np.maximum(1 - x / length, 0) ** power,
+        "{last_plus}{fall} * {maximum}(1 - {x} / {length}, 0) ** {power}",
+        ("power", "length", "last", "first"),
+    ),
+    "power law": Shape(
+        lambda x, scale, last, power: last + scale * np.maximum(x, 0) ** power,
+        "{last_plus}{scale} * {maximum}({x}, 0) ** {power}",
+        ("power", "last", "origin", "scale"),
+    ),
+}
+"""Simplest first."""
+
+
+def evaluate(shape: str, numbers: Numbers, t: np.ndarray) -> np.ndarray:
+    """A shape's values at the times `t`."""
+    rest = dict(numbers)
+    return SHAPES[shape].value(t - rest.pop("origin", 0), **rest)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One phase of a schedule, from `start` until the next."""
+
+    start: int
+    shape: str
+    numbers: Numbers
+    stair: int = 1
+    """With more than 1, its time is the number of whole stairs of this length since `anchor`."""
+    anchor: int = 0
+
+    def time(self, t: np.ndarray) -> np.ndarray:
+        return (t - self.anchor) // self.stair
+
+    def __call__(self, t: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return evaluate(self.shape, self.numbers, self.time(t))
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Its time counts in `unit` steps, and stops at `last`."""
+
+    last: int
+    unit: int = 1
+    pieces: tuple[Piece, ...] = ()
+    cycle: tuple[int, int] | None = None
+    """The time from which it repeats, and the period."""
+    table: tuple[float, ...] = ()
+    """The value at each time, where no formula fits."""
+
+    def _place(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        t = np.minimum(steps // self.unit, self.last)
+        if self.cycle:
+            start, period = self.cycle
+            t = np.where(t < start, t, start + (t - start) % period)
+        return t, np.searchsorted([piece.start for piece in self.pieces], t, "right") - 1
+
+    def __call__(self, steps: np.ndarray) -> np.ndarray:
+        t, phase = self._place(steps)
+        values = np.array(self.table)[t] if self.table else np.empty(len(t))
+        for index, piece in enumerate(self.pieces):
+            values[phase == index] = piece(t[phase == index])
+        return values
+
+    def changes(self, count: int) -> np.ndarray:
+        """Of the first `count` steps, those that begin a phase or a cycle, and those where it bends most."""
+        steps = np.arange(count)
+        t, phase = self._place(steps)
+        bends = np.abs(np.diff(self(steps), 2))
+        sharpest = np.argpartition(-bends, _SHARPEST)[:_SHARPEST] if count > _SHARPEST + 2 else steps[:-2]
+        begins = np.flatnonzero((np.diff(phase) != 0) | (np.diff(t) < 0))
+        return np.union1d(begins, sharpest[bends[sharpest] > 0]) + 1
+
+    def describe(self) -> str:
+        """Its phases in a few words."""
+        if self.table:
+            return f"a table of {len(self.table):,} values, since no formula fits"
+        phases = [
+            f"{piece.shape}{' in stairs' * (piece.stair > 1)}"
+            + f" from step {piece.start * self.unit:,}" * bool(piece.start)
+            for piece in self.pieces
+        ]
+        phases[6:] = [f"and {len(phases) - 6} more phases"] * (len(phases) > 6)
+        if self.cycle:
+            phases.append(f"repeating every {self.cycle[1] * self.unit:,} steps")
+        return ", ".join(phases)
+
+
+def allowance(t: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """How far a schedule that is evaluated in float32 can be from these values.
+
+    Its terms are rounded, and they are as large as its peak. So is t/T, which moves it along its slope.
+    """
+    slopes = np.abs(np.diff(values)) / np.diff(t)
+    slope = np.minimum(np.r_[0, slopes], np.r_[slopes, slopes[-1:] if len(slopes) else 0])  # a jump is none
+    return SINGLE * (np.abs(values).max() + t * slope)

@@ -1,0 +1,113 @@
+"""Runs the recipe in its own framework, and finds the rules that account for every step of it."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from optconform.reference.bounded import value_of
+from optconform.reference.engine import Family, Rule
+from optconform.reference.traits import TRAITS
+
+from ..identify import Study
+from ..judge import Answers, Fit
+from ..roles import Binding
+from .course import Course, counts_for
+from .recipe import Recipe
+
+FAMILIES = ("sgd", "adam")
+"""Those that can be ported."""
+_SIEVE = (4, 64)
+"""The rules that fail within this many steps need not predict the whole run."""
+_GENTLE = 1e-7
+_BOOKKEEPING = {
+    *("foreach", "fused", "capturable", "differentiable", "use_locking", "jit_compile", "verbose"),
+    *("use_own_namescope_for_non_slot_vars", "mask_compatible_extra_args", "ema_momentum"),
+    *("initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum", "swa_lr", "step", "t", "count"),
+    *("decoupled_weight_decay", "bias_correction_mu", "bias_correction_nu"),
+}
+"""Options that choose how a step executes, a scheduler's notes, and switches whose effect is measured."""
+
+
+@dataclass(frozen=True)
+class Original:
+    """The recipe as it ran."""
+
+    recipe: Recipe
+    course: Course
+    theta: np.ndarray
+    binding: Binding | None = None
+    """None if no rule fits."""
+    fitting: tuple[Answers, ...] = ()
+    """Every combination of answers that fits. With this recipe's values they all take the same steps."""
+
+    @property
+    def lost(self) -> list[str]:
+        """Whatever is switched on and is no part of the rule."""
+        info, used = self.recipe.subject.info, {"lr", *(self.binding.names.values() if self.binding else ())}
+        spare = [name for name in self.recipe.values if name not in used | _BOOKKEEPING]
+        peaks = {name: max((value.peak for value in self.recipe.values[name]), key=abs) for name in spare}
+        typed = {name: True if info.options.get(name) is True else peak for name, peak in peaks.items()}
+        return [*info.extras, *(f"{name}={value}" for name, value in typed.items() if value)]
+
+
+def run(recipe: Recipe) -> Original:
+    """The recipe's trajectory and its rule."""
+
+    def play(course: Course) -> Original:
+        return Original(recipe, course, course.play(recipe.subject, **recipe.driving(course.counts)))
+
+    whole = play(Course.over(counts_for(recipe)))
+    if "lr" not in recipe.blocks:
+        return whole
+    found = _identify(whole)
+    if not found.binding:
+        # Tiny gradients pass through clipping, and show the rule behind it.
+        found = _identify(play(Course.over(whole.course.counts[:2000], _GENTLE)))
+        found = replace(whole, binding=found.binding, fitting=found.fitting)
+        found = found if found.lost else whole
+    return found
+
+
+def _bindings(recipe: Recipe) -> Iterator[Binding]:
+    for binding in Study(recipe.subject, 0).bindings():
+        if all(name in recipe.blocks for name in binding.names.values()):
+            yield from binding.variants()
+
+
+def _choices(family: Family, hyper: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    """The answers to each trait that these hyperparameters bring into play."""
+    on = {"", *(role for role, value in hyper.items() if np.any(value_of(value)))}
+    on |= {f"no-{role}" for role in ("momentum", "initial") if role not in on}
+    for role, event in [("lr", "zero-rate"), ("momentum", "zero-momentum")]:
+        if (
+            role in on
+            and np.ndim(block := hyper[role].value)
+            and (block.any(axis=0) != block.all(axis=0)).any()
+        ):
+            on.add(event)
+    return {
+        name: family.answers(name) for name, t in TRAITS.items() if family.answers(name) and t.needs in on
+    }
+
+
+def _identify(original: Original) -> Original:
+    course, theta = original.course, original.theta
+    if theta.shape != course.thetas.shape or (theta == course.thetas).all():
+        return original
+    for binding in _bindings(original.recipe):
+        hyper = course.hyperparameters(original.recipe, binding)
+        choices = _choices(binding.family, hyper)
+        left = [dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values())]
+        for part in (*map(course.first, _SIEVE), course):
+            left = [answers for answers in left if _fits(part, Rule(binding.family, answers), hyper, theta)]
+        if left:
+            return replace(original, binding=binding, fitting=tuple(left))
+    return original
+
+
+def _fits(course: Course, rule: Rule, hyper: Mapping[str, Any], theta: np.ndarray) -> bool:
+    expected = course.expect(rule, hyper)
+    return Fit(theta[: len(course.counts)], expected.value, expected.error + expected.precision.floor).fits

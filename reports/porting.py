@@ -1,0 +1,218 @@
+"""What `port` found, and its renderings for the terminal and as a page."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from . import digest
+from .model import Number
+from .terminal import printable
+
+GRADES = {
+    "native": "it uses only the framework's own optimizers and schedules",
+    "subclass": "it needs a small class or update of its own",
+    "approximate": "it runs, but it does not reproduce the recipe",
+    "none": "no working port could be written",
+}
+_COLOURS = ("blue", "orange", "green", "red", "ink", "muted")
+_STYLES = ("solid", "dashed", "dotted")
+
+
+class Effect(Struct, frozen=True):
+    """One change to a run on the stand-in problem. A figure is None if the run diverged."""
+
+    title: str
+    recipe: str
+    naive: str
+    drift: Number
+    """The distance between the final parameters, relative to their size."""
+    loss: Number
+    """The relative change of the final training loss."""
+
+
+class Explanation(Struct, frozen=True):
+    """The recipe against the naive port: the destination's namesake, given the same numbers."""
+
+    naive: str
+    problem: str
+    effects: list[Effect]
+    """Largest first."""
+    together: Effect | None
+    yardstick: Effect
+    harmless: list[str]
+
+    @property
+    def rows(self) -> list[Effect]:
+        return [*self.effects, *filter(None, [self.together]), self.yardstick]
+
+    @property
+    def caveat(self) -> str:
+        return (
+            f"Each was measured by itself on a stand-in for your model: {self.problem}. Drift is the relative "
+            "distance between the final parameters. Take the order as a guide; your figures will differ."
+        )
+
+
+class Proof(Struct, frozen=True):
+    """The port against the original, where it first leaves its bound or else comes nearest to it."""
+
+    matches: bool
+    verified: int
+    """How many steps were compared."""
+    stretches: int
+    step: int
+    tensor: str
+    residual: Number
+    bound: Number
+    margin: Number
+    """The largest residual in units of its bound."""
+    margins: list[tuple[int, Number]]
+    """The same from each of some steps until the next."""
+
+
+class Series(Struct, frozen=True):
+    """Values at some steps."""
+
+    name: str
+    steps: list[int]
+    values: list[float]
+
+
+class Training(Struct, frozen=True):
+    """Real training runs, each as its relative distance from the original's parameters."""
+
+    description: str
+    drifts: list[Series]
+
+
+class Port(Struct):
+    """Everything about one port."""
+
+    recipe: str
+    to: str
+    steps: int
+    assumption: str
+    versions: dict[str, str]
+    grade: str = "none"
+    reasons: list[str] = []
+    """Why it is no match."""
+    settings: dict[str, str] = {}
+    notes: list[str] = []
+    schedules: list[Series] = []
+    explanation: Explanation | None = None
+    proof: Proof | None = None
+    training: Training | None = None
+    code: str = ""
+    out: str = ""
+
+    @property
+    def exit_status(self) -> int:
+        return 0 if self.grade in ("native", "subclass") else 1
+
+    @property
+    def headline(self) -> str:
+        if self.grade == "none":
+            return f"There is no {self.to} port of {self.recipe}."
+        if self.exit_status:
+            return f"The {self.to} port of {self.recipe} is only approximate."
+        part = " on the steps that were verified" * bool(self.proof and self.proof.verified < self.steps)
+        return f"The {self.to} port matches {self.recipe}{part}."
+
+    @property
+    def evidence(self) -> list[str]:
+        """What the proof covered, and what it found."""
+        if not (proof := self.proof):
+            return []
+        covered = f"all {digest.count(self.steps, 'step')}."
+        if proof.verified < self.steps:
+            covered = (
+                f"{proof.verified:,} of {self.steps:,} steps, in {proof.stretches:,} stretches that cover the "
+                "start, the end and every change of phase. Add --verify-all for the rest."
+            )
+        residual, bound, margin = (digest.number(n, 2) for n in (proof.residual, proof.bound, proof.margin))
+        return [
+            f"The original and ported.py ran in their own frameworks, in float64, for {covered}",
+            f"{'Worst' if proof.matches else 'First failing'} residual: {residual} against a bound of {bound} "
+            f"(step {proof.step:,}, {proof.tensor}). The largest is {margin} times its bound.",
+        ]
+
+
+def percent(share: Number, sign: str = "") -> str:
+    """A share as a percentage that keeps two digits when it is small."""
+    if share is None:
+        return "diverges"
+    return f"{100 * share:{sign}{',.0f' if abs(share) >= 0.1 else '.2g'}}%"
+
+
+def show(console: Console, ported: Port) -> None:
+    """Prints the assumption, what was read, the differences and the verdict."""
+
+    def say(text: str = "", style: str = "") -> None:
+        console.print(Text(printable(text), style), soft_wrap=True)
+
+    say(f"ASSUMED: {ported.assumption}", "bold yellow")
+    if ported.settings:
+        say("\nThe recipe", "bold")
+    for line in [*(f"{name}: {words}" for name, words in ported.settings.items()), *ported.notes]:
+        say(f"  {line}")
+    if explanation := ported.explanation:
+        say(f"\nDifferences from the naive port ({explanation.naive} with the same numbers)", "bold")
+        table = Table(
+            "Difference", "Drift", "Loss", "The recipe", "The naive port", box=None, padding=(0, 0, 0, 2)
+        )
+        for row in explanation.rows:
+            cells = (row.title, percent(row.drift), percent(row.loss, "+"), row.recipe, row.naive)
+            table.add_row(*(Text(printable(cell)) for cell in cells))
+        if explanation.effects:
+            console.print(table)
+        say(f"  {explanation.caveat if explanation.effects else 'None affects this recipe.'}")
+        say("\nNo effect on this recipe", "bold")
+        for line in explanation.harmless:
+            say(f"  {line}")
+    say(f"\n{ported.headline}", "bold red" if ported.exit_status else "bold green")
+    for line in [f"Grade: {ported.grade} ({GRADES[ported.grade]}).", *ported.reasons, *ported.evidence]:
+        say(f"  {line}")
+    if ported.out:
+        say(f"\nCode: {Path(ported.out, 'ported.py')}\nReport: {Path(ported.out, 'report.html')}")
+
+
+def warm() -> None:
+    """Imports what the page needs, so that it can be done while a worker is busy."""
+    from . import figures, pages  # noqa: F401
+
+
+def render(ported: Port) -> str:
+    """The text of the port's `report.html`."""
+    from . import figures, pages
+
+    def plot(description: str, series: list[Series], label: str, logarithmic: bool = False) -> Any:
+        curves = [
+            figures.Curve(
+                each.name,
+                each.steps,
+                [math.log10(max(value, 1e-17)) for value in each.values] if logarithmic else each.values,
+                _COLOURS[index % len(_COLOURS)],
+                _STYLES[index % len(_STYLES)] if len(each.steps) > 1 else "circles",
+            )
+            for index, each in enumerate(series)
+        ]
+        return figures.plot(description, curves, y_label=label, size=(480, 220))
+
+    drawn: dict[str, Any] = {"schedules": [], "margins": None, "training": None}
+    for role in dict.fromkeys(each.name for each in ported.schedules):
+        own = [each for each in ported.schedules if each.name == role]
+        own = [Series(f"up to {max(s.values):g}" * (len(own) > 1), s.steps, s.values) for s in own]
+        drawn["schedules"].append(plot(f"The recipe's {role} at each step", own, role))
+    if proof := ported.proof:
+        steps = [step for step, _ in proof.margins]
+        residuals = Series("residual", steps, [math.inf if m is None else m for _, m in proof.margins])
+        both = [residuals, Series("bound", steps, [1.0] * len(steps))]
+        drawn["margins"] = plot("The residual against its bound", both, "log₁₀ (residual / bound)", True)
+    if training := ported.training:
+        drawn["training"] = plot("Each port's drift in training", training.drifts, "log₁₀ drift", True)
+    return pages.render("port.html", port=ported, drawn=drawn, grades=GRADES, percent=percent)
