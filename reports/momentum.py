@@ -166,11 +166,12 @@ def ravines(results: Results) -> Iterator[Panel]:
         textbook = _curve(first, "nesterov")
         same = [e for e in exhibits if _near(_curve(e, "measured"), textbook).all()]
         others = [e for e in exhibits if e not in same]
-        for own, look in [(same, ("green", "circles")), (others, ("ink", "crosses"))]:
+        for own, colour, style in [(same, "green", "circles"), (others, "ink", "crosses")]:
             alike = [e.target for e in own if _near(_curve(e, "measured"), _curve(own[0], "measured")).all()]
             if alike:
                 name = f"measured Nesterov: {digest.few(alike, 2)}"
-                curves.append(Curve(name, *_curve(own[0], "measured").T[:2], *look))
+                x, y = _curve(own[0], "measured").T[:2]
+                curves.append(Curve(name, x, y, colour, style))
         coincide = _near(_curve(first, "rule-1"), _curve(first, "rule-2")).all()
         caption = "The two rules take the same path." if coincide else "The two rules take different paths."
         caption += " Crosses mark a Nesterov that is not the textbook's." * bool(others)

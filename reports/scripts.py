@@ -106,6 +106,8 @@ def script(
         raise Inexpressible("these results do not hold its scenario, as with a long run or a baseline")
     if target.kind == "recipe":
         raise Inexpressible("the target is a function that builds its own optimizer")
+    if unknown := stored.keys() - {*_FIELDS, "inputs"}:
+        raise Inexpressible(f"its scenario has {', '.join(sorted(unknown))}, which no script expresses")
     try:
         values = {**_FIELDS, **stored, **results.scenarios[stored["inputs"]]}
         values |= _target(lookup, finding) | _options(lookup, finding, values)
@@ -200,6 +202,8 @@ def _data(values: dict[str, Any], elementwise: bool) -> dict[str, Any]:
             data[name] = data[name] and np.array(data[name], float)[..., column].tolist()
     elif lanes or size > _MOST_NUMBERS:
         raise Inexpressible("its scenario is too large to print")
+    if not np.isfinite(np.array(data["gradients"], float)).all():
+        raise Inexpressible("a results file cannot hold its gradients, which are not finite")
     return data | {
         "changes": {_name(name): each[:steps] for name, each in values["changes"].items()},
         "shapes": [tuple(shape) for shape in shapes],
