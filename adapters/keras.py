@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -105,12 +106,17 @@ class KerasAdapter(Adapter):
             schedule = signatures.construct(target, scenario.options, {"keras": self.keras})
             if scenario.resume:
                 schedule = target.from_config(schedule.get_config())
-            return Rates(lambda k: schedule(self.counter(k)), scenario)
+            return Rates(lambda k: self.eagerly(schedule, self.counter(k)), scenario)
         return RUNS.get(self.backend_name, KerasRun)(target, scenario, self)
 
     @property
     def ops(self) -> Any:
         return self.keras.ops if self.is_keras_3 else self.backend
+
+    def eagerly(self, function: Any, argument: Any) -> Any:
+        """Calls `function` op by op. JAX would compile each `cond` in it anew at every call."""
+        with getattr(self.backend, "disable_jit", contextlib.nullcontext)():
+            return function(argument)
 
     def counter(self, step: int) -> Any:
         return self.ops.convert_to_tensor(step, "int32")

@@ -179,7 +179,7 @@ class KerasRun(Run):
         return settings
 
     def tabulate(self, schedule: Any, steps: int) -> Any:
-        return [float(schedule(self.adapter.counter(k))) for k in range(steps)]
+        return [float(self.adapter.eagerly(schedule, self.adapter.counter(k))) for k in range(steps)]
 
     def resume(self, method: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -334,8 +334,7 @@ class JaxRun(KerasRun):
 
     def apply(self, gradients: list[Any]) -> None:
         if self.mode != "jit":
-            with self.adapter.backend.disable_jit():  # or each `cond` would be compiled anew at every step
-                return super().apply(gradients)
+            return self.adapter.eagerly(super().apply, gradients)
         self.traced = self.traced or self.adapter.backend.jit(self.optimizer.stateless_apply)
         state, params = (
             [v.value for v in variables] for variables in (self.optimizer.variables, self.params)

@@ -34,6 +34,7 @@ _STAND_INS = {
     "boundaries_and_scales": "{3: 0.5, 7: 0.5}",
     "cosine_kwargs": "[dict(init_value=0, peak_value=0.5, warmup_steps=2, decay_steps=n) for n in (6, 12)]",
     "key": "jax.random.key(0)",
+    "f": "lambda updates, params: jax.tree_util.tree_map(lambda g: -g / 8, updates)",
     "measure": "lambda updates: updates",
     "measures": "{'all': lambda updates: updates}",
     "measure_name": "'all'",
@@ -256,7 +257,7 @@ class OptaxAdapter(Adapter):
             return Info("schedule", "optax", options, [Path("default")], stand_ins=_STAND_INS)
         rate = "learning_rate" if "learning_rate" in options else ""
         named = (
-            {"*args": f"[('clip', optax.clip(0.5)), ('sgd', {_INNER})]"} if "named" in target.__name__ else {}
+            {"*args": f"[('clip', optax.clip(0.5)), ('sgd', {_INNER})]"} if "named" in repr(target) else {}
         )
         return Info("optimizer", "optax", options, paths, ["leaves"], {**_STAND_INS, **named}, rate=rate)
 

@@ -77,7 +77,9 @@ def agreements(
         f.key: f for f in findings if f.status in MEASURED and f.dtype and f.kind not in _OF_THE_BACKEND
     }
     parted: dict[tuple[str, str, str], list[tuple[Finding, Finding, Difference]]] = {}
-    for finding in sorted(measured.values(), key=lambda f: (f.kind == "recording", len(f.trait))):
+    for finding in sorted(
+        measured.values(), key=lambda f: (f.is_recording, "plain" not in f.trait, len(f.trait))
+    ):
         first = first_paths[finding.target]
         twin = measured.get((finding.target, first, finding.dtype, finding.trait))
         if twin and finding.path != first:

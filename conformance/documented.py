@@ -75,7 +75,6 @@ class Fault:
         return finding.target == self.target and bool(re.fullmatch(self.where, " ".join(finding.key[1:])))
 
 
-_REPEATS = "On TensorFlow, Keras 3 squares the slices of a repeated sparse index one by one."
 FAULTS = [
     Fault(
         "fused-half",
@@ -97,5 +96,16 @@ FAULTS = [
         r"foreach \w+ inputs",
         "2.13",
         "The foreach Nesterov step adds the velocity into the gradient.",
+    ),
+    *(
+        Fault(
+            "repeated-indices",
+            f"{prefix}.optimizers.{name}",
+            r"(default|function|tensorflow.*) \w+ sparse-repeats",
+            release,
+            "On TensorFlow, Keras 3 squares the slices of a repeated sparse index one by one.",
+        )
+        for prefix, release in [("tf.keras", "2.22"), ("keras", "3.16")]
+        for name in ("Adam", "AdamW", "Nadam", "RMSprop", "Adagrad", "Adadelta")
     ),
 ]

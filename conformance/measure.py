@@ -1,5 +1,6 @@
 """Measures targets in workers that run side by side, and gathers the results."""
 
+import contextlib
 import os
 import platform
 import threading
@@ -7,6 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass
 from typing import Any
+
+import psutil
 
 from optconform.reference.traits import TRAITS
 from optconform.reports.model import MEASURED, Environment, Finding, Results, Target, Trait
@@ -23,6 +26,8 @@ _MOST_WORKERS = 4
 """Each holds a framework in memory."""
 _WORTH_AN_IMPORT = 4
 """The targets that must be waiting, for each worker already on them, before another starts."""
+_GROWTH = 900 * 2**20
+"""Frameworks keep all that they have compiled, so a worker that has grown by this many bytes is replaced."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +134,12 @@ def measure_object(name: str, thing: Any, settings: Settings) -> Results:
     return gather([subject], platform.python_version(), [name])
 
 
+def _memory(worker: Worker) -> int:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(worker.process.pid).memory_info().rss if worker.process else 0
+    return 0
+
+
 class Crew:
     """A thread for each core, each feeding one worker at a time and judging what it returns."""
 
@@ -171,8 +182,13 @@ class Crew:
             host, worker = assignment
             with worker:
                 self.discover(host, worker)
+                room = _memory(worker) + _GROWTH
                 while job := self.take(host):
                     self.measure(job, host, worker)
+                    if _memory(worker) > room:
+                        with self.lock:
+                            host.workers -= 1
+                        break
         if self.subjects and not self.stopping:
             self.settings.idle()
 

@@ -21,7 +21,7 @@ LOAD = 10
 """Importing a framework, or compiling with it, may take this many times as long."""
 _SHORT = 2000
 """A scenario with at most this many gradient entries is kept in the results, for a script to repeat it."""
-_INPUTS = ("theta0", "gradients", "thetas")
+_INPUTS = ("theta0", "gradients", "thetas", "lanes")
 
 
 class Subject:
@@ -100,9 +100,9 @@ class Subject:
         return self._store({**rest, "inputs": self._store(inputs)})
 
     def _store(self, entry: dict[str, Any]) -> str:
-        plain = msgspec.to_builtins(entry, enc_hook=np.ndarray.tolist)
-        key = digest(msgspec.json.encode(plain))
-        self.scenarios[key] = plain
+        key = digest(msgspec.msgpack.encode(entry, enc_hook=lambda array: (array.shape, array.tobytes())))
+        if key not in self.scenarios:
+            self.scenarios[key] = msgspec.to_builtins(entry, enc_hook=np.ndarray.tolist)
         return key
 
 

@@ -34,7 +34,7 @@ TRAITS = {
     ),
     "nesterov": Trait(
         "What does the Nesterov option do?",
-        {"stored": "v ← αv + u, then moves by u + αv", "ignored": "v ← αv + u, then moves by v"},
+        {"stored": "v ← αv + u, then moves by u + αv", "ignored": "the option has no effect: it moves by v"},
         "nesterov",
         faults=("ignored",),
     ),
@@ -43,7 +43,7 @@ TRAITS = {
         {
             "from-step-2": "v₁ = g₁, then v ← αv + (1 − τ)g",
             "from-step-1": "v ← αv + (1 − τ)g at every step",
-            "ignored": "v ← αv + g",
+            "ignored": "τ has no effect: v ← αv + g",
         },
         "dampening",
         faults=("ignored",),
@@ -83,7 +83,7 @@ TRAITS = {
         {
             "of-raw": "v̂ = max(v₁ … v_t)/(1 − β₂ᵗ)",
             "of-corrected": "v̂ = max(v_i/(1 − β₂ⁱ)) over i ≤ t",
-            "ignored": "v̂ = v/(1 − β₂ᵗ)",
+            "ignored": "no maximum is taken: v̂ = v/(1 − β₂ᵗ)",
         },
         "amsgrad",
         faults=("ignored",),

@@ -158,7 +158,7 @@ def concerns(results: Results) -> list[Concern]:
     for f in sorted(flagged, key=lambda f: (f.kind != AGREEMENT, f.kind != "family", len(f.trait))):
         parent = split.get((f.environment, *f.key[:3]))
         if parent and (f is parent or f.trait in parent.about):
-            topic = next(iter(parent.about), AGREEMENT).partition(":")[0]
+            topic = next(iter(parent.about), AGREEMENT).removeprefix("recording:").partition(":")[0]
         else:
             topic = {"unknown": "unknown", "error": f.detail}.get(f.status, f.kind)
         topics[f.target, topic].append(f)
@@ -186,14 +186,13 @@ def _cause(topic: str, findings: Sequence[Finding], results: Results) -> tuple[i
     """The urgency and title of one target's findings on a topic, and what keeps it from joining others."""
     first = findings[0]
     named = [f for f in findings if f.kind == topic != AGREEMENT and _fault(f, results)]
-    fault = f"{topic} is {named[0].answer}: {_fault(named[0], results)}" if named else ""
+    fault = f"{_fault(named[0], results)} ({topic})" if named else ""
     if first.kind == AGREEMENT:
         paths = few(sorted({f.path for f in named or findings if named or f.kind == AGREEMENT}))
         dtypes = {f.dtype for f in findings}
         where = f" in {' and '.join(sorted(dtypes))}" * ("float32" not in dtypes)
-        about = "" if topic in ("confirmation", "recording", AGREEMENT) else f" for {topic}"
-        what = f"on {paths}{where}, {fault}" if named else f"on {paths}{where}, θ goes elsewhere{about}"
-        return 0, f"its paths disagree: {what}", ""
+        about = "" if topic in ("confirmation", "plain", AGREEMENT) else f" ({topic})"
+        return 0, f"paths disagree. On {paths}{where}, {fault or f'the trajectory differs{about}'}", ""
     if named:
         return 1, fault, ""
     if first.status == "unknown":

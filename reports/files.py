@@ -60,15 +60,24 @@ def load(path: Path) -> Results:
     return results
 
 
+class _Row(msgspec.Struct, array_like=True, omit_defaults=True):
+    target: str
+    path: str
+    dtype: str
+    trait: str
+    answer: str
+    status: Status = "recorded"
+
+
 class _Rows(msgspec.Struct):
-    findings: list[tuple[str, str, str, str, Status, str]]
+    findings: list[_Row]
     recordings: dict[str, bytes]
 
 
 def _baseline(text: str) -> Results:
     results = msgspec.convert({**msgspec.json.decode(text), "findings": [], "recordings": {}}, Results)
     rows, room = msgspec.json.decode(text, type=_Rows), LARGEST
-    results.findings = [Finding(*row) for row in rows.findings]
+    results.findings = [Finding(**msgspec.structs.asdict(row)) for row in rows.findings]
     for target, packed in rows.recordings.items():
         try:
             room -= len(data := zlib.decompressobj().decompress(packed, max(room, 1)))
@@ -122,7 +131,7 @@ def baseline_bytes(results: Results) -> bytes:
         '"kind": "baseline"',
         *(f'"{name}": {line(getattr(results, name))}' for name in head),
         block("targets", entries(results.targets)),
-        block("findings", (line([*f.key, f.status, f.answer]) for f in findings), "[]"),
+        block("findings", (line(_Row(*f.key, f.answer, f.status)) for f in findings), "[]"),
         block("recordings", entries(packed)),
     ]
     return ("{\n" + ",\n".join(parts) + "\n}\n").encode()

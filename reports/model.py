@@ -165,7 +165,7 @@ class Results(Struct, kw_only=True):
     recordings: dict[str, Recording] = {}
     scenarios: dict[str, dict[str, Any]] = {}
     """The fields of each short `Scenario` that are not at their default, apart from path and dtype.
-    `inputs` is the key of another entry, which holds its `theta0`, `gradients` and `thetas`."""
+    `inputs` is the key of another entry, which holds its `theta0`, `gradients`, `thetas` and `lanes`."""
     exhibits: list[Exhibit] = []
 
     def to_frame(self) -> pd.DataFrame:

@@ -45,8 +45,8 @@ def test_the_terminal_opens_with_the_answer(sgd_run):
     top = [line.split() for line in printed.splitlines()[1:4]]
     assert [(words[0], words[5]) for words in top] == list(zip(sorted(SGD_TARGETS), "212", strict=True))
     assert "\x1b" not in printed
-    assert "on fused in bfloat16 and float16" in printed
-    assert "on foreach, inputs is overwritten" in printed
+    assert "On fused in bfloat16 and float16" in printed
+    assert "On foreach, the step writes into the gradient" in printed
 
 
 def test_the_results_file(sgd_run):
