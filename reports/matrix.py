@@ -134,7 +134,7 @@ def _matrix(lookup: Lookup, name: str, schedule: bool, findings: list[Finding]) 
     rows.sort(key=lambda row: row.title != "momentum-rule")
     heads = [
         (names[0], release)
-        if len(set(names)) == 1
+        if len(set(names)) == 1 and (len(members) < 4 or names[0] == space)
         else (space, f"{release}: {digest.few(map(_short, names))}")
         for (space, release), names in members.items()
     ]
@@ -258,7 +258,8 @@ def ledger(
         answers = []
         for answer, own in grouped(traits[trait], _said).items():
             first = own[0]
-            notes = [", ".join(dict.fromkeys([*(f.path for f in own), *(f.dtype for f in own if f.dtype)]))]
+            paths, dtypes = (", ".join(dict.fromkeys(f.key[i] for f in own)) for i in (1, 2))
+            notes = [f"on {paths}, in {dtypes}" if dtypes else f"on {paths}" * (first.kind == "path")]
             if first.status in ("unknown", "error", "unsupported"):
                 notes.append(first.detail[:160])
             elif first.status == "identified" and first.gap and first.gap.margin is not None:

@@ -120,7 +120,7 @@ def script(
         text = _templates.get_template(f"{values['library']}-{_name(target.kind)}.py.jinja").render(values)
     except jinja2.TemplateNotFound:
         raise Inexpressible("the report writes none for this framework") from None
-    except (LookupError, TypeError, ValueError, AttributeError, jinja2.UndefinedError):
+    except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError, jinja2.UndefinedError):
         raise Inexpressible("its stored scenario is not one that this optconform can read") from None
     if len(text) > _LONGEST:
         raise Inexpressible("its scenario is too large to print")

@@ -55,7 +55,7 @@ def test_a_run_opens_with_the_rules_and_shows_their_evidence(sgd_run):
         assert any(caption.startswith("Rate drop\nThe rules part at step 11") for caption in captions)
         assert page.locator("#momentum svg").count() == len(captions) == 8
         assert shown(page, ".matrix tbody th a")[0] == "momentum-rule"
-        page.evaluate(UNFOLD.replace("'details'", "'details:not(#findings > :not(:last-of-type))'"))
+        page.evaluate(UNFOLD.replace("'details'", "'details:not([data-scope]:not(:last-of-type))'"))
         browser.assert_sound(page)
 
 
