@@ -126,3 +126,43 @@ def test_a_target_that_leads_nowhere(project, target, status, words):
     project.write("broken.py", "class Mine(:\n")
     project.write("needy.py", "import absent\n")
     assert words in project.run(status, "run", target)
+
+
+FACTORIES = """
+import torch
+from settings import RATE
+
+def late(params):
+    from choices import OPTIMIZER
+    return getattr(torch.optim, OPTIMIZER)(params, lr=RATE, momentum=0.9)
+
+def exits(params):
+    raise SystemExit("usage: train.py CONFIG")
+
+def asks(params):
+    return torch.optim.SGD(params, lr=float(input("rate? ")))
+"""
+
+
+def test_factories_import_their_neighbours_and_fail_one_by_one(project):
+    project.write("src/train.py", FACTORIES)
+    project.write("src/settings.py", "RATE = 0.125\n")
+    project.write("src/choices.py", "OPTIMIZER = 'SGD'\n")
+    printed = project.run(3, "run", *(f"src/train.py:{name}" for name in ("exits", "asks", "late")))
+    assert "src/train.py:exits: SystemExit: usage: train.py CONFIG" in printed
+    assert "src/train.py:asks: EOFError" in printed
+    assert project.rules() == {"src/train.py:late": "rule-2"}
+
+
+def test_a_matlab_file_without_octave(project):
+    project.write("sgd.m", "function model = sgd(prob, prob_v, param, model, net)\nend\n")
+    assert "Octave is not on the PATH" in project.run(3, "run", "sgd.m", env={"PATH": str(project.site)})
+
+
+def test_a_matlab_file_finds_its_neighbour_in_an_odd_folder(project):
+    odd = "mój kod" + ": v2" * (os.name == "posix")
+    project.write(
+        f"{odd}/sgd.m", "function model = sgd(prob, prob_v, param, model, net)\nneighbour();\nend\n"
+    )
+    project.write(f"{odd}/neighbour.m", "function neighbour()\nerror('the neighbour ran');\nend\n")
+    assert "the neighbour ran" in project.run(3, "run", f"{odd}/sgd.m")

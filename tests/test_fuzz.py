@@ -86,7 +86,7 @@ def use(results, other, page):
         terminal.show(Console(file=io.StringIO()), new, comparison)
         assert junit.render(new, comparison) and markdown.render(new, comparison)
     assert table.csv(results)
-    assert not page or html.render(*shown[-1]).encode()
+    assert not page or all(html.render(*pair).encode() for pair in (shown[0], shown[-1]))
 
 
 def places(value, shape=()):
@@ -239,3 +239,10 @@ def test_a_baseline_resaved_in_every_way_passes_the_gate(good, tmp_path):
     printed = project.run(0, "check")
     assert "Nothing changed" in printed
     assert "we set the rate" in printed
+
+
+@pytest.mark.parametrize("field", ["step", "coordinate"])
+def test_a_number_too_large_for_a_table_is_refused(good, file, field):
+    document = json.loads(good["results"])
+    next(finding for finding in document["findings"] if "gap" in finding)["gap"][field] = 2**70
+    assert loaded(file, json.dumps(document).encode()) is None

@@ -8,10 +8,12 @@ from xml.etree import ElementTree
 import pytest
 from msgspec.structs import replace
 
+import optconform
 from optconform.reports import files
 
 ZOO = Path(__file__).parent / "zoo"
-CASES = runpy.run_path(str(ZOO / "release.py"))["CASES"]
+RELEASE = runpy.run_path(str(ZOO / "release.py"))
+CASES = RELEASE["CASES"]
 DEAR = ("on_keras", "on_optax")
 
 
@@ -106,3 +108,15 @@ def test_a_patched_built_in_fails_the_gate(cli, tmp_path, expected, bystander):
     assert found[bystander] == ""
     for target, word in expected.items():
         assert word in found[target]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["velocity_in_place", "lerp"])
+def test_no_seed_of_the_confirmation_run_raises_a_false_alarm(monkeypatch, name):
+    monkeypatch.setenv("ZOO_EDITED", "1")
+    rewritten = RELEASE["__getattr__"](name)
+    for seed in range(20):
+        findings = optconform.run(rewritten, seed=seed, record=False).findings
+        assert {finding.status for finding in findings if finding.kind == "confirmation"} == {"identified"}, (
+            seed
+        )
