@@ -153,11 +153,11 @@ def _cell(lookup: Lookup, findings: list[Finding], tones: dict[str, str]) -> Ite
         note = ""
         if len(answers) > 1:
             others = {f.target for each in answers.values() if each is not own for f in each}
-            several = len({f.target for f in findings}) > 1
-            note = digest.few(
-                _short(target) * several + f" on {digest.few(f.path for f in each)}" * (target in others)
-                for target, each in grouped(own, lambda f: f.target).items()
-            )
+            several, by_paths = len({f.target for f in findings}) > 1, defaultdict(list)
+            for target, each in grouped(own, lambda f: f.target).items():
+                paths = f" on {digest.few(f.path for f in each)}" * (target in others)
+                by_paths[paths].append(_short(target) * several)
+            note = "; ".join(digest.few(names) + paths for paths, names in by_paths.items())
         said = answer if decided else "indistinguishable"
         yield Entry(said, note, *_look(lookup, own[0], tones.get(answer, "")))
 

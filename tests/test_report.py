@@ -91,6 +91,7 @@ def test_it_reads_without_javascript_and_in_print(sgd_run):
         page.emulate_media(media="print")
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         assert page.evaluate(ink) != dark and not page.locator("#filter").is_visible()
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
         assert page.locator("#attention > details:not([open])").count() == 0
 
 
