@@ -1,4 +1,7 @@
-"""Three torch recipes. Try: optconform port examples/recipes.py:nesterov --to keras --steps 4500 --steps-per-epoch 50"""
+"""Three torch recipes to port.
+
+Try: optconform port examples/recipes.py:nesterov --to keras --steps 4500 --steps-per-epoch 50
+"""
 
 import torch
 from torch.optim import lr_scheduler

@@ -53,7 +53,7 @@ class Explanation(Struct, frozen=True):
     @property
     def caveat(self) -> str:
         return (
-            f"Each was measured by itself on a stand-in for your model: {self.problem}. Drift is the relative "
+            f"Each was measured alone on a stand-in for your model: {self.problem}. Drift is the relative "
             "distance between the final parameters. Take the order as a guide; your figures will differ."
         )
 
@@ -131,14 +131,14 @@ class Port(Struct):
         covered = f"all {digest.count(self.steps, 'step')}."
         if proof.verified < self.steps:
             covered = (
-                f"{proof.verified:,} of {self.steps:,} steps, in {proof.stretches:,} stretches that cover the "
-                "start, the end and every change of phase. Add --verify-all for the rest."
+                f"{proof.verified:,} of {self.steps:,} steps, in {proof.stretches:,} stretches that cover "
+                "the start, the end and every change of phase. Add --verify-all for the rest."
             )
         residual, bound, margin = (digest.number(n, 2) for n in (proof.residual, proof.bound, proof.margin))
         return [
             f"The original and ported.py ran in their own frameworks, in float64, for {covered}",
-            f"{'Worst' if proof.matches else 'First failing'} residual: {residual} against a bound of {bound} "
-            f"(step {proof.step:,}, {proof.tensor}). The largest is {margin} times its bound.",
+            f"{'Worst' if proof.matches else 'First failing'} residual: {residual} against a bound of "
+            f"{bound} (step {proof.step:,}, {proof.tensor}). The largest is {margin} times its bound.",
         ]
 
 
@@ -146,6 +146,8 @@ def percent(share: Number, sign: str = "") -> str:
     """A share as a percentage that keeps two digits when it is small."""
     if share is None:
         return "diverges"
+    if abs(share) < 1e-5:
+        return "<0.001%"
     return f"{100 * share:{sign}{',.0f' if abs(share) >= 0.1 else '.2g'}}%"
 
 

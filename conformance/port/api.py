@@ -111,7 +111,9 @@ def carry(
         ported.reasons = [_no_port(ran)]
         refusal = [f"def {request.name}(model=None):", '    raise NotImplementedError("There is no port.")']
         ported.code = source.assemble(
-            source.Draft("none", "It failed.", [], [refusal]), _origin(request), ported.reasons
+            source.Draft("none", "There is no working port. The warning says why.", [], [refusal]),
+            _origin(request),
+            ported.reasons,
         )
         return ported
 
@@ -169,7 +171,7 @@ def _prove(ported: Port, drawn: Plan, ran: Original, there: Side, timeout: float
     known = [f"Not carried over: {', '.join(drawn.lost)}."] * bool(drawn.lost)
     known += [log.gap] if log and log.gap else []
     for draft in _WRITERS[request.to](drawn):
-        ported.code = source.assemble(draft, _origin(request), [f"WARNING: {reason}" for reason in known])
+        ported.code = source.assemble(draft, _origin(request), known)
         try:
             theta = proof.run(ported.code, ran, there.channel, there.frameworks[0], timeout)
         except Failed as failure:
@@ -183,9 +185,7 @@ def _prove(ported: Port, drawn: Plan, ran: Original, there: Side, timeout: float
         if not found:
             break
     ported.reasons = known + found
-    ported.code = source.assemble(
-        draft, _origin(request), [f"WARNING: {reason}" for reason in ported.reasons]
-    )
+    ported.code = source.assemble(draft, _origin(request), ported.reasons)
 
 
 def _mismatch(result: Proof) -> list[str]:

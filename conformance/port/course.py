@@ -12,7 +12,8 @@ from optconform.reference.engine import OFF, Events, Rule, as_float32, predict
 
 from ..roles import Binding
 from ..subject import Subject
-from .curves import allowance
+from .clipping import Clip
+from .curves import SINGLE, allowance
 from .recipe import SHAPES, SIZES, Recipe
 
 PATIENCE = 60.0
@@ -51,6 +52,8 @@ class Course:
     counts: np.ndarray
     thetas: np.ndarray
     gradients: np.ndarray
+    clip: Clip | None = None
+    """What the optimizer does to the gradients before its rule sees them."""
 
     @classmethod
     def over(cls, counts: np.ndarray, scale: float = 1.0) -> "Course":
@@ -62,7 +65,7 @@ class Course:
         return cls(counts, thetas, scale * sizes * rng.normal(size=thetas.shape))
 
     def first(self, steps: int) -> "Course":
-        return Course(self.counts[:steps], self.thetas[:steps], self.gradients[:steps])
+        return Course(self.counts[:steps], self.thetas[:steps], self.gradients[:steps], self.clip)
 
     def play(self, subject: Subject, **fields: Any) -> np.ndarray:
         """θ after each step in the subject's real framework, in float64."""
@@ -76,15 +79,15 @@ class Course:
             hyper[role] = value if isinstance(value, bool) else as_float32(value, _DOUBLE)
         for role, name in {**binding.names, "lr": "lr"}.items():
             block = recipe.blocks[name]
-            values = np.repeat(recipe.at(name, self.counts), SIZES, axis=1)
             if isinstance(OFF.get(role), bool):
                 hyper[role] = bool(block.any())
             elif len(block) > 1:
+                values = np.repeat(recipe.at(name, self.counts), SIZES, axis=1)
                 room = np.stack([allowance(np.arange(len(block)), c)[self.counts] for c in block.T], axis=1)
                 hyper[role] = Bounded(values, np.repeat(room + np.zeros(len(SIZES)), SIZES, axis=1), _DOUBLE)
             else:
                 typed = np.repeat([value.factor for value in recipe.values[name]], SIZES)
-                hyper[role] = as_float32(typed + np.zeros((len(self.counts), 1)), _DOUBLE)
+                hyper[role] = as_float32(typed[None], _DOUBLE)
         return hyper
 
     def expect(self, rule: Rule, hyper: Mapping[str, Any]) -> Bounded:
@@ -92,4 +95,7 @@ class Course:
         steps = len(self.counts)
         hyper = {k: v[:steps] if isinstance(v, Bounded) and v.value.ndim else v for k, v in hyper.items()}
         before, g = Bounded(self.thetas, 0.0, _DOUBLE), Bounded(self.gradients, 0.0, _DOUBLE)
+        if self.clip:
+            clipped = self.clip(self.gradients, SIZES)
+            g = Bounded(clipped, SINGLE * np.abs(clipped), _DOUBLE)  # the limit may be kept in float32
         return predict(rule, hyper, before, g, Events(skipped=(self.counts - np.arange(steps))[:, None]))

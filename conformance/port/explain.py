@@ -21,13 +21,16 @@ _TITLES = {
     "epsilon": "Where ε goes",
     "weight-decay": "How weight decay is applied",
     "amsgrad": "AMSGrad's maximum",
+    "nesterov": "Nesterov momentum",
+    "dampening": "Dampening",
+    "bias-correction": "Bias correction",
 }
 _WORDS = {"lr": "the rate", "weight_decay": "weight decay", "eps": "ε", "beta1": "β₁", "beta2": "β₂"}
 
 
 @dataclass(frozen=True)
 class Difference:
-    """What the recipe does, what the naive port does, and the change to a run that turns one into the other."""
+    """What the recipe and the naive port each do, and the change that turns one run into the other."""
 
     title: str
     recipe: str
@@ -72,6 +75,9 @@ def _differences(plan: Plan, original: Original, counts: np.ndarray) -> Iterator
                 hyper=usual,
                 optional=True,
             )
+    if plan.clip and plan.clip.option not in builtin.info.options:
+        none = f"{builtin.name} has no {plan.clip.option}"
+        yield Difference("Gradient clipping", str(plan.clip), none, hyper={"clip": lambda _: None})
     by_epoch = original.recipe.subject.info.stepped or original.recipe.log
     if request.epoch > 1 and by_epoch and (curve := plan.top("lr").curve) and curve.unit == request.epoch:
         rushed = _block(plan, "lr", np.minimum(counts * request.epoch, request.steps - 1))
@@ -93,7 +99,7 @@ def _harmless(plan: Plan, original: Original) -> list[str]:
         if trait not in plan.rule.answers:
             found.append(f"{title}: the recipe has no {TRAITS[trait].needs}.")
         elif len({answers.get(trait) for answers in original.fitting}) > 1:
-            found.append(f"{title}: with this recipe's values, the answers take the same steps.")
+            found.append(f"{title}: any difference is within rounding at this recipe's values.")
         else:
             found.append(f"{title}: both sides agree ({TRAITS[trait].answers[plan.rule[trait]]}).")
     family = plan.rule.family
@@ -115,13 +121,20 @@ def explain(plan: Plan, original: Original) -> Explanation:
     own = {role: _block(plan, role, counts) for role in plan.values} | dict.fromkeys(plan.flags, True)
 
     def train(differences: list[Difference], seed: int = 0) -> np.ndarray:
-        answers, hyper, batches = dict(plan.rule.answers), dict(own), problem.batches(len(counts), seed)
+        answers, hyper, batches = (
+            dict(plan.rule.answers),
+            {**own, "clip": plan.clip},
+            problem.batches(len(counts), seed),
+        )
         for difference in differences:
             answers |= difference.answers
             hyper |= {role: change(hyper[role]) for role, change in difference.hyper.items()}
 
+        clip = hyper.pop("clip")
+
         def gradient(k: int, theta: np.ndarray) -> np.ndarray:
-            return sign * problem.gradient(theta, batches[k])
+            g = sign * problem.gradient(theta, batches[k])
+            return clip(g, standin.SIZES) if clip else g
 
         return descend(Rule(plan.rule.family, answers), hyper, problem.theta0, gradient, len(counts))[-1]
 
@@ -138,7 +151,7 @@ def explain(plan: Plan, original: Original) -> Explanation:
         effects = [effect(d.title, train([d]), d.recipe, d.naive) for d in differences]
         together = effect("All of the naive port", train(certain)) if len(certain) > 1 else None
         yardstick = effect("Yardstick: the batches reshuffled", train([], seed=1))
-    pace = f"{steps:,} steps" if steps == len(counts) else f"the schedule compressed to {len(counts):,} steps"
+    pace = f"{steps:,} steps" if steps == len(counts) else f"the run compressed to {len(counts):,} steps"
     return Explanation(
         plan.builtin.name,
         f"{standin.DESCRIPTION}, with {pace} and one seed",

@@ -29,8 +29,8 @@ def fit(steps: np.ndarray, values: np.ndarray, count: int, epoch: int = 1) -> Cu
     for cycle in dict.fromkeys([_cycle(v, room) if complete else None, None]):
         first = slice(sum(cycle) if cycle else None)
         with np.errstate(all="ignore"):
-            pieces = _Series(t[first], v[first], room[first]).pieces()
-        curve = Curve(last if complete else int(t[-1]), unit, pieces, cycle)
+            pieces = _Series(t[first], v[first], room[first], epoch if unit == 1 else 1).pieces()
+        curve = Curve(min(last, int(t[-1] + np.diff(t).max(initial=1)) - 1), unit, pieces, cycle)
         if pieces and (np.abs(curve(t * unit) - v) <= room).all():
             return curve
     every = np.arange(last + 1)
@@ -61,8 +61,8 @@ def shortened(value: float) -> Iterator[float]:
 class _Series:
     """Values `v` at the times `t`, each of which a formula may miss by `room`."""
 
-    def __init__(self, t: np.ndarray, v: np.ndarray, room: np.ndarray) -> None:
-        self.t, self.v, self.room = t, v, room
+    def __init__(self, t: np.ndarray, v: np.ndarray, room: np.ndarray, epoch: int) -> None:
+        self.t, self.v, self.room, self.epoch = t, v, room, epoch
         self.changes = np.flatnonzero(np.diff(v)) + 1
 
     def pieces(self) -> tuple[Piece, ...]:
@@ -172,11 +172,12 @@ class _Series:
         return piece
 
     def seam(self, before: Piece, after: Piece, previous: int, start: int) -> int:
-        """The time at which to switch. Where both pieces fit, it is the one that a person would have chosen."""
+        """The time at which to switch: of those at which both pieces fit, the likeliest choice."""
         shared = int(np.r_[self.misses(after, previous + 1, start)[::-1], True].argmax())
         earliest, latest = int(self.t[start - shared - 1]) + 1, int(self.t[start])
         ends = [after.numbers.get("origin", -1), sum(before.numbers.get(k, 0) for k in ("origin", "length"))]
-        likely = [*ends, *(latest // 10**k * 10**k for k in range(7, -1, -1))]
+        units = [self.epoch] * (self.epoch > 1) + [10**k for k in range(7, -1, -1)]
+        likely = [*ends, *(latest // unit * unit for unit in units)]
         return next(int(t) for t in likely if earliest <= t <= latest and t == int(t))
 
 

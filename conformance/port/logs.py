@@ -47,24 +47,25 @@ def read(path: Path, steps: int, steps_per_epoch: int | None = None, column: str
     try:
         header, rows = _table(text, column)
         clock = _find(header, _STEP) + _find(header, _EPOCH)
-        name, found, changed = _series(header, rows, clock[0] if clock else None, column)
+        name, found, changed, has_zero = _series(header, rows, clock[0] if clock else None, column)
     except (BadInput, csv.Error) as error:
         raise BadInput(f"{path}: {error}.") from None
     times, rates = (np.array(each) for each in zip(*sorted(found.items()), strict=True))
     notes = [f"The rate comes from the column “{name}” of {path.name}."]
     notes += ["It has no column of steps, so each row is taken as one step."] * (not clock)
     notes += ["Where it gives a step several rates, as after a restart, the last one counts."] * changed
-    if times[0] == 1 and times[-1] == len(times):
-        times = times - 1
-        notes.append("It counts from 1, so its first row is taken as the first update.")
-
     by_epoch = bool(clock) and not _find(header, _STEP)
     if by_epoch and not steps_per_epoch:
         raise BadInput(f"{path} has a row for each epoch. Say how long one is with --steps-per-epoch.")
+
     length = steps_per_epoch or 1
-    if length > 1 and (by_epoch or times[-1] + 1 == len(times) == math.ceil(steps / length) > 1):
-        notes.append(f"It has a row an epoch, and each rate is taken to hold for all {length:,} steps of it.")
-        kept = times < math.ceil(steps / length)
+    epochs = math.ceil(steps / length)
+    if not has_zero and times[0] == 1 and times[-1] == len(times) and (by_epoch or len(times) >= epochs):
+        times = times - 1
+        notes.append("It counts from 1, so its first row is taken as the start.")
+    if length > 1 and (by_epoch or times[-1] + 1 == len(times) == epochs > 1):
+        notes.append(f"It has a row an epoch, and each rate is taken to hold for {length:,} steps.")
+        kept = times < epochs
         times = (times[kept, None] * length + np.arange(length)).ravel()
         rates = np.repeat(rates[kept], length)
     times, rates = times[times < steps], rates[times < steps]
@@ -76,12 +77,10 @@ def read(path: Path, steps: int, steps_per_epoch: int | None = None, column: str
 def _gap(path: Path, times: np.ndarray, steps: int) -> str:
     if len(times) == steps:
         return ""
+    share = f"{len(times):,} of {steps:,} steps"
     if times[-1] + 1 == len(times):
-        return f"{path.name} is incomplete: it ends after {len(times):,} of {steps:,} steps. Its last rate is held."
-    return (
-        f"{path.name} is thinned: it has {len(times):,} of {steps:,} steps, so the schedule is incomplete. "
-        "The rates between its rows are a guess."
-    )
+        return f"{path.name} is incomplete: it ends after {share}. Its last rate is held."
+    return f"{path.name} is thinned, so it is incomplete: it has {share}. The rates in between are a guess."
 
 
 def _find(header: Sequence[str], pattern: re.Pattern[str]) -> list[int]:
@@ -145,20 +144,22 @@ def _steps(cells: Sequence[tuple[int, str]]) -> list[int]:
 
 def _series(
     header: list[str], rows: Iterator[Row], clock: int | None, column: str | None
-) -> tuple[str, dict[int, float], bool]:
-    """The rate column's name, its value at each time, and whether a later row changed an earlier one."""
+) -> tuple[str, dict[int, float], bool, bool]:
+    """The rate column's name and value at each time, whether a row overrode one, and whether any is at 0."""
     columns, names = _rate_columns(header, column), digest.few(filter(None, header), 12)[:600]
     if not columns and column:
         raise BadInput(f"it has no column {column!r}. Its columns are: {names}")
     if not columns:
         raise BadInput(f"it has no learning-rate column. If one of these is, give --lr-column: {names}")
     entries: dict[int, list[tuple[int, str, float]]] = {index: [] for index in columns}
+    has_zero = False
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise BadInput(
                 f"line {line} has more cells than the header, as when a decimal comma is not quoted"
             )
         cells += [""] * (len(header) - len(cells))
+        has_zero = has_zero or (clock is not None and bool(re.fullmatch("0[.,]?0*", cells[clock])))
         for index, own in entries.items() if cells != header else ():
             if cells[index].lower() not in _BLANK:
                 time = str(len(own)) if clock is None else cells[clock]
@@ -174,4 +175,4 @@ def _series(
     if any(other[1] != first[1] for other in others):
         choices = digest.few((repr(name[:80]) for name, _, _ in series.values()), 12)
         raise BadInput(f"several columns could be the rate: {choices}. Choose one with --lr-column")
-    return first
+    return *first, has_zero

@@ -2,15 +2,15 @@
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 TENSORS = ("hidden weight", "hidden bias", "norm scale", "norm bias", "output weight", "output bias")
 _ALL = frozenset(range(len(TENSORS)))
 _TESTS = {
-    "vector": ({1, 2, 3, 5}, "has fewer than two dimensions", "has two or more dimensions"),
     "bias": ({1, 3, 5}, "is a bias", "is not a bias"),
+    "vector": ({1, 2, 3, 5}, "has fewer than two dimensions", "has two or more dimensions"),
     "norm": ({2, 3}, "is in a normalization layer", "is not in a normalization layer"),
     "output": ({4, 5}, 'has "output" in its name', 'lacks "output" in its name'),
     "hidden": ({0, 1}, 'has "hidden" in its name', 'lacks "hidden" in its name'),
@@ -20,7 +20,9 @@ _TESTS = {
 Literal = tuple[str, bool]
 Spelling = Mapping[str, tuple[str, str]]
 """A destination's code for each test, and for its opposite."""
-T = TypeVar("T", bound=Hashable)
+T = TypeVar("T", bound=tuple[object, ...])
+_PLAIN = 26
+"""The cost below which a rule is one test, and not its opposite."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class Mask:
     @property
     def cost(self) -> int:
         literals = [literal for term in self.terms for literal in term]
-        return sum(20 + [*_TESTS].index(test) + 6 * (not wanted) for test, wanted in literals)
+        return 5 * (len(self.terms) - 1) + sum(
+            20 + [*_TESTS].index(test) + 6 * (not wanted) for test, wanted in literals
+        )
 
     @property
     def tensors(self) -> frozenset[int]:
@@ -77,7 +81,11 @@ def partition(values: Sequence[T]) -> list[tuple[Mask | None, T]]:
     groups = {value: [i for i, each in enumerate(values) if each == value] for value in values}
     if len(groups) == 1:
         return [(None, values[0])]
-    *first, (_, rest) = sorted(
-        ((mask_of(own), value) for value, own in groups.items()), key=lambda g: g[0].cost
-    )
+
+    def lateness(group: tuple[Mask, tuple[object, ...]]) -> tuple[int, bool, int]:
+        # Among plain rules, the tensors that no rule names should be the ones that are trained or decayed.
+        mask, value = group
+        return max(mask.cost, _PLAIN), bool(value[0]), mask.cost
+
+    *first, (_, rest) = sorted(((mask_of(own), value) for value, own in groups.items()), key=lateness)
     return [*first, (None, rest)]

@@ -14,6 +14,7 @@ from optconform.reference.traits import TRAITS
 from ..identify import Study
 from ..judge import Answers, Fit
 from ..roles import Binding
+from . import clipping
 from .course import Course, counts_for
 from .recipe import Recipe
 
@@ -46,11 +47,15 @@ class Original:
     @property
     def lost(self) -> list[str]:
         """Whatever is switched on and is no part of the rule."""
-        info, used = self.recipe.subject.info, {"lr", *(self.binding.names.values() if self.binding else ())}
-        spare = [name for name in self.recipe.values if name not in used | _BOOKKEEPING]
-        peaks = {name: max((value.peak for value in self.recipe.values[name]), key=abs) for name in spare}
-        typed = {name: True if info.options.get(name) is True else peak for name, peak in peaks.items()}
-        return [*info.extras, *(f"{name}={value}" for name, value in typed.items() if value)]
+        info, clip = self.recipe.subject.info, self.course.clip
+        used = {"lr", *_BOOKKEEPING, *(self.binding.names.values() if self.binding else ())}
+        used |= {clip.option, *clipping.STAGES} if clip else set()
+        peaks = {name: max(abs(value.peak) for value in each) for name, each in self.recipe.values.items()}
+        on = [name for name in peaks if peaks[name] and name not in used]
+        options = [
+            f"{name}=True" if info.options.get(name) is True else f"{name}={peaks[name]:g}" for name in on
+        ]
+        return [extra for extra in info.extras if extra not in used] + options
 
 
 def run(recipe: Recipe) -> Original:
@@ -62,19 +67,26 @@ def run(recipe: Recipe) -> Original:
     whole = play(Course.over(counts_for(recipe)))
     if "lr" not in recipe.blocks:
         return whole
-    found = _identify(whole)
-    if not found.binding:
-        # Tiny gradients pass through clipping, and show the rule behind it.
-        found = _identify(play(Course.over(whole.course.counts[:2000], _GENTLE)))
-        found = replace(whole, binding=found.binding, fitting=found.fitting)
-        found = found if found.lost else whole
-    return found
+    for clip in [None, *clipping.guesses(recipe)]:
+        if (found := _identify(replace(whole, course=replace(whole.course, clip=clip)))).binding:
+            return found
+    # Tiny gradients pass through any other kind of clipping, and show the rule behind it.
+    gentle = _identify(play(Course.over(whole.course.counts[:2000], _GENTLE)))
+    found = replace(whole, binding=gentle.binding, fitting=gentle.fitting)
+    return found if found.lost else whole
 
 
 def _bindings(recipe: Recipe) -> Iterator[Binding]:
+    """The families that can be ported come first. The others only let a refusal say what the rule is."""
+    others: list[Binding] = []
     for binding in Study(recipe.subject, 0).bindings():
-        if all(name in recipe.blocks for name in binding.names.values()):
+        if not all(name in recipe.blocks for name in binding.names.values()):
+            continue
+        if binding.family.name in FAMILIES:
             yield from binding.variants()
+        else:
+            others += binding.variants()
+    yield from others
 
 
 def _choices(family: Family, hyper: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""What a port must do, in terms that no framework owns, and where the built-in optimizer falls short of it."""
+"""What a port must do, in no framework's terms, and where the built-in optimizer falls short of it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from optconform.reference.traits import TRAITS
 
 from . import masks
 from .builtin import Builtin
+from .clipping import Clip
 from .curves import Curve
 from .masks import TENSORS, Mask
 from .original import Original
@@ -28,6 +29,7 @@ class Plan:
     builtin: Builtin
     epoch: int
     lost: list[str]
+    clip: Clip | None
 
     def differs(self, trait: str) -> bool:
         """Whether the built-in gives another answer to a trait that matters here."""
@@ -117,5 +119,12 @@ def draw(original: Original, builtin: Builtin) -> Plan:
     ]
     request = recipe.request
     return Plan(
-        request.name, Rule(binding.family, answers), values, tuple(flags), builtin, request.epoch, lost
+        request.name,
+        Rule(binding.family, answers),
+        values,
+        tuple(flags),
+        builtin,
+        request.epoch,
+        lost,
+        original.course.clip,
     )

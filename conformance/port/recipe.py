@@ -71,14 +71,14 @@ def read(subject: Subject, request: Request, log: Log | None) -> Recipe:
     info, steps = subject.info, request.steps
     if info.kind != "recipe":
         raise BadInput(
-            f"{subject.name} is a class, so it has no hyperparameters to port. Name a function that builds it."
+            f"{subject.name} is a class, which has no values to port. Name a function that builds it."
         )
     if info.adaptive and not log:
         raise BadInput(f"The schedule of {subject.name} follows a metric. Give a run's rates with --lr-file.")
     period = request.epoch if info.stepped else 1
     blank = Scenario(np.zeros(sum(SIZES)), np.empty((steps, 0)), SHAPES, period=period, dtype="float64")
     blocks = dict(subject.play(blank).settings)
-    for name, block in blocks.items():
+    for block in blocks.values():
         if len(block) not in (1, steps):
             hint = "" if period > 1 else " If it steps once an epoch, give --steps-per-epoch."
             raise BadInput(

@@ -1,4 +1,4 @@
-"""The text that every destination's `ported.py` shares: schedules as functions, and the update as statements."""
+"""The text that every destination's `ported.py` shares: its frame, its calls and its schedules."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -45,7 +45,7 @@ def comment(text: str) -> list[str]:
 
 
 def call(head: str, arguments: Sequence[str], close: str = ")") -> list[str]:
-    """A call or a list on one line or, if that is long, an argument a line. `head` has the opening bracket."""
+    """A call or list on one line or, if long, with an argument a line. `head` has the opening bracket."""
     line = f"{head}{', '.join(arguments)}{close}"
     if len(line) <= WIDTH - 8 and "\n" not in line:
         return [line]
@@ -145,7 +145,8 @@ def function(plan: Plan, curve: Curve, prefix: str = "", convert: str = "") -> l
 
 def assemble(draft: Draft, origin: str, warnings: Sequence[str] = ()) -> str:
     """The text of the file. `origin` and `warnings` may hold a user's words, so they go into comments."""
-    notes = [line for note in [origin, *warnings] for line in comment(_one_line(note))]
+    said = [origin, *(f"WARNING: {warning}" for warning in warnings)]
+    notes = [line for note in said for line in comment(_one_line(note))]
     body = "\n\n\n".join("\n".join(block) for block in draft.blocks)
     standard = [f"import {module}" for module in ("collections", "math") if f"{module}." in body]
     imports = [*standard, *[""] * bool(standard), *draft.imports]

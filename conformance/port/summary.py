@@ -30,7 +30,7 @@ def assumption(recipe: Recipe) -> str:
             f"The scheduler steps once a batch. {course} If it steps once an epoch, give --steps-per-epoch."
         )
     return (
-        f"The scheduler steps once an epoch: every {length:,} steps, for {-(-request.steps // length):,} epochs. "
+        f"The scheduler steps once an epoch: every {length:,} steps, for {request.steps / length:,g} epochs. "
         f"{course} If it steps once a batch, leave out --steps-per-epoch."
     )
 
@@ -52,7 +52,7 @@ def settings(plan: Plan) -> dict[str, str]:
             f"for {mask}, {_words(own[role])}" if mask else rest + _words(own[role]) for mask, own in groups
         ]
         found[role] = "; ".join(words)
-    return found
+    return found | ({"clipping": str(plan.clip)} if plan.clip else {})
 
 
 def notes(plan: Plan) -> list[str]:

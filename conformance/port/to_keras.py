@@ -22,6 +22,7 @@ _SCHEDULES = {
     "linear cosine": "CosineDecay {start} decay_steps={length} alpha={floor} "
     "warmup_target={first} warmup_steps={warm_up}",
 }
+_CLIPS = {"value": "clipvalue", "norm": "clipnorm", "global": "global_clipnorm"}
 _SLOTS = {"velocity": "momentums", "m": "_momentums", "v": "_velocities", "peak": "_velocity_hats"}
 _REGISTER = '@keras.saving.register_keras_serializable("ported")'
 _CONVERT = 'step = ops.cast(step, keras.backend.result_type("float64"))  # float32 on a backend without it'
@@ -53,7 +54,8 @@ def _draft(plan: Plan, ready: list[str]) -> Draft:
     blocks += [[_REGISTER, *_SCHEDULE.splitlines()]] * own_schedule + [subclass] * bool(methods)
     values = {role: real(plan.top(role).peak) for role in plan.values}
     values["lr"] = "rate" if ready else "Schedule()" if own_schedule else values["lr"]
-    made = call(f"return {'Ported' if methods else plan.builtin.name}(", source.keywords(plan, values))
+    clip = [f"{_CLIPS[plan.clip.kind]}={real(plan.clip.limit)}"] if plan.clip else []
+    made = call(f"return {'Ported' if methods else plan.builtin.name}(", source.keywords(plan, values) + clip)
     custom = bool(blocks)
     blocks.append([f"def {plan.name}(model=None):", *indent([*ready, *made])])
     usage = f"model.compile({plan.name}(), loss)"

@@ -1,5 +1,6 @@
 """Writes a plan for optax."""
 
+import re
 from collections.abc import Iterator
 
 from . import masks, natives, source, update
@@ -24,6 +25,11 @@ _SCHEDULES = {
     "decay_steps={end} end_value={last}",
 }
 _ARGUMENTS = {"lr": "learning_rate", "beta1": "b1", "beta2": "b2"}
+_CLIPS = {
+    "value": "optax.clip({0})",
+    "norm": "optax.stateless_with_tree_map(lambda g, _: g * {0} / jnp.maximum(jnp.linalg.norm(g), {0}))",
+    "global": "optax.clip_by_global_norm({0})",
+}
 _TENSORS = ("g", "theta", "move", *update.STATE)
 
 
@@ -77,6 +83,11 @@ def _draft(plan: Plan, ready: list[str]) -> Draft:
         blocks.insert(-1, _by_leaf("groups", "\n".join(tests).splitlines()))
         body = call("rules = {", [f"{index}: {each}" for index, each in enumerate(made)], "}")
         body.append("return optax.multi_transform(rules, groups)")
+    if plan.clip:
+        body = [re.sub("^return", "optimizer =", line) for line in body]
+        body += call(
+            "return optax.chain(", [_CLIPS[plan.clip.kind].format(real(plan.clip.limit)), "optimizer"]
+        )
     blocks.append([f"def {plan.name}(params=None):", *indent(body)])
     text = str(blocks)
     imports = ["import jax"] * ("jax." in text) + ["import jax.numpy as jnp"] * ("jnp." in text)

@@ -19,6 +19,15 @@ _SCHEDULERS = {
     "exponential": "ExponentialLR gamma={factor}**(1/{length})",
     "cosine": "CosineAnnealingLR T_max={length} eta_min={last}",
 }
+_CLIPS = {
+    "value": ["for g in gradients:", "    g.clamp_(-{0}, {0})"],
+    "norm": ["for g in gradients:", "    g *= {0} / g.norm().clamp(min={0})"],
+    "global": [
+        "norm = torch.stack([g.norm() for g in gradients]).norm()",
+        "for g in gradients:",
+        "    g *= {0} / norm.clamp(min={0})",
+    ],
+}
 _LAMBDA = "torch.optim.lr_scheduler.LambdaLR"
 
 
@@ -46,6 +55,15 @@ def _draft(plan: Plan, ready: list[str]) -> Draft:
     body = _sorting(plan, shared) if len(groups) > 1 else []
     arguments = ["groups" if body else "model.parameters()", *source.keywords(plan, shared)]
     body += call(f"optimizer = {plan.builtin.name if native else 'Ported'}(", arguments)
+    if plan.clip:
+        hook = [
+            f"# In the recipe's optimizer, {plan.clip}.",
+            'params = [p for group in optimizer.param_groups for p in group["params"]]',
+            "gradients = [p.grad for p in params if p.grad is not None]",
+            *(line.format(real(plan.clip.limit)) for line in _CLIPS[plan.clip.kind]),
+        ]
+        blocks.append(["def clip(optimizer, args, kwargs):", *indent(hook)])
+        body.append("optimizer.register_step_pre_hook(clip)")
     moving = [role for role in plan.values if role != "lr" and plan.varies(role)]
     if plan.curves and not ready:
         rates = [own["lr"] for _, own in groups if own["lr"]]
@@ -58,7 +76,9 @@ def _draft(plan: Plan, ready: list[str]) -> Draft:
     usage = f"optimizer{', scheduler' * bool(ready)} = {plan.name}(model)"
     usage += "\nCall scheduler.step() after every optimizer.step(), not once an epoch." * bool(ready)
     blocks.append([f"def {plan.name}(model):", *indent(body)])
-    return Draft("native" if native and not moving else "subclass", usage, ["import torch"], blocks)
+    return Draft(
+        "native" if native and not moving and not plan.clip else "subclass", usage, ["import torch"], blocks
+    )
 
 
 def _sorting(plan: Plan, shared: dict[str, str]) -> list[str]:
