@@ -50,12 +50,27 @@ def _stages(function: Any, params: Any, leaf: Leaf) -> Iterator[Any]:
                     yield from _stages(update, params, leaf)
 
 
-def _injected(values: Any) -> tuple[Any, dict[str, Any]]:
-    """What `inject_hyperparams` builds anew at each step, as at the first one, and its schedules."""
-    schedules = {k: getattr(v, "schedule_fn", v) for k, v in values.get("sched_hps", {}).items()}
-    first = {k: float(v) for k, v in values.get("numeric_hps", {}).items()}
-    first.update({k: float(schedule(0)) for k, schedule in schedules.items()})
-    return values["inner_factory"](**values.get("other_hps", {}), **first), schedules
+def _numbers(function: Any, schedules: Any) -> dict[str, Any]:
+    """The numbers that were injected along with `schedules`. Only an `init` function holds them."""
+    values = _values(function)
+    if values.get("sched_hps") is schedules:
+        return values["numeric_hps"]
+    found = {}
+    for value in values.values():
+        for item in (
+            value.values() if type(value) is dict else value if type(value) in (tuple, list) else [value]
+        ):
+            item = item[1] if type(item) is tuple and len(item) == 2 else item
+            found.update(_numbers(getattr(item, "init", item), schedules))
+    return found
+
+
+def _injected(transformation: Any, values: Any) -> tuple[Any, dict[str, Any]]:
+    """What `inject_hyperparams` builds first, but with 1 for a scheduled rate, and what it is given."""
+    given = {k: float(v) for k, v in _numbers(transformation.init, values["sched_hps"]).items()}
+    given.update({k: getattr(v, "schedule_fn", v) for k, v in values["sched_hps"].items()})
+    first = {k: float(k == "learning_rate" or v(0)) if callable(v) else v for k, v in given.items()}
+    return values["inner_factory"](**values["other_hps"], **first), given
 
 
 @functools.lru_cache(16)
@@ -73,9 +88,14 @@ def hyperparameters(transformation: Any, params: Any, leaf: Leaf) -> dict[str, A
     for stage in _stages(transformation.update, params, leaf):
         values = _values(stage)
         if "inner_factory" in values:
-            inner, schedules = _injected(values)
-            schedules = {"lr" if k == "learning_rate" else k: v for k, v in schedules.items()}
-            found.update({**hyperparameters(inner, params, leaf), **schedules})
+            inner, given = _injected(transformation, values)
+            found.update(hyperparameters(inner, params, leaf))
+            for name, value in given.items():
+                if name == "learning_rate" and callable(value):
+                    share = found.get("lr", 1.0)
+                    found["lr"] = _rate(-1.0, share, value) if share else 0.0
+                elif name in found or (callable(value) and name != "weight_decay"):  # it may be masked
+                    found[name] = value
         factors += [0.0] * stage.__qualname__.startswith("set_to_zero")
         for name, value in values.items():
             if name in _SCALINGS:
@@ -95,7 +115,7 @@ def extras(transformation: Any, params: Any, leaves: list[Leaf]) -> list[str]:
         for stage in _stages(transformation.update, params, leaf):
             name = stage.__qualname__.partition(".")[0]
             if "inner_factory" in _values(stage):
-                found += extras(_injected(_values(stage))[0], params, [leaf])
+                found += extras(_injected(transformation, _values(stage))[0], params, [leaf])
             is_stage = str(stage.__module__).startswith("optax") and "update" in stage.__name__
             found += [name] * (is_stage and not name.startswith(_PLAIN) and "chain" not in name)
     return sorted(set(found))

@@ -231,7 +231,6 @@ class TorchRun(Run):
         return {name: [values.get(name, 0) for values in each] for name in first}
 
     def rates(self) -> dict[str, np.ndarray]:
-        self.optimizer.step()
         settings = {name: np.array([each], float) for name, each in self.settings().items()}
         groups, steps, period = self.optimizer.param_groups, self.scenario.steps, self.scenario.period
         first, moved = [dict(group) for group in groups], {}  # type: ignore[var-annotated]
@@ -347,6 +346,7 @@ class TorchAdapter(Adapter):
         if isinstance(target, Recipe):
             blank = Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))
             run = TorchRun(target, blank)
+            groups = [group["params"] for group in run.optimizer.param_groups]
             hooks = [
                 getattr(run.optimizer, f"_optimizer_step_{when}_hooks", None) for when in ("pre", "post")
             ]
@@ -358,7 +358,8 @@ class TorchAdapter(Adapter):
                 ["state_dict"],
                 rate="lr",
                 stepped=run.scheduler is not None,
-                extras=["a step hook"] * any(hooks),
+                extras=["a step hook"] * any(hooks)
+                + ["a group that has no tensor of the stand-in model"] * (not all(groups)),
                 adaptive=isinstance(run.scheduler, _schedulers.ReduceLROnPlateau),
             )
         options = {name: value for name, value in signatures.options(target).items() if name != "optimizer"}

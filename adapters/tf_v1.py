@@ -84,6 +84,33 @@ class EagerRun(Run):
     def step(self, gradients: list[Any]) -> None:
         self.apply(gradients, lambda values: tf.constant(values))
 
+    def loop(self) -> None:
+        scenario = self.scenario
+        if scenario.counts is None:
+            return super().loop()
+        # A recipe's whole run is long, and an eager step is ten times as dear.
+        rate = tf.Variable(0.0, dtype="float64")
+        if scenario.lr is not None:
+            setattr(self.optimizer, self.rate_attribute, rate.read_value)
+
+        def tensors(row: Any) -> list[Any]:
+            parts = tf.split(row, [int(np.prod(param.shape)) for param in self.params])
+            return [tf.reshape(part, param.shape) for part, param in zip(parts, self.params)]
+
+        @tf.function(autograph=False)
+        def step(theta: Any, gradient: Any, lr: Any) -> Any:
+            for variable, value in zip([rate, *self.params], [lr, *tensors(theta)]):
+                variable.assign(value)
+            self.optimizer.apply_gradients(list(zip(tensors(gradient), self.params)), self.global_step)
+            return tf.concat([tf.reshape(param, [-1]) for param in self.params], 0)
+
+        assert scenario.thetas is not None
+        rates = np.zeros(scenario.steps) if scenario.lr is None else scenario.lr
+        for k, gap in enumerate(np.diff(scenario.counts, prepend=-1) - 1):
+            if gap:
+                self.skip(int(gap))
+            self.thetas.append(step(scenario.thetas[k], scenario.gradients[k], rates[k, ...]).numpy())
+
     def apply(self, gradients: list[Any], tensor: Any) -> Any:
         given = [
             tf.IndexedSlices(tensor(g.values.astype(self.dtype)), tensor(g.rows), tf.constant(g.dense.shape))

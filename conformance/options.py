@@ -99,9 +99,7 @@ def required(info: Info) -> dict[str, Any]:
     return {
         name: (*values(info, name), 0.5)[0]
         for name, default in info.options.items()
-        if default == REQUIRED
-        or (default is None and name in _IN_EFFECT_REQUIRED)
-        or name in _TOO_LONG
+        if default == REQUIRED or (default is None and name in _IN_EFFECT_REQUIRED) or name in _TOO_LONG
     }
 
 

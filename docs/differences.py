@@ -21,7 +21,11 @@ tables = defaultdict(lambda: defaultdict(lambda: defaultdict(set)))
 for finding in results.findings:
     target = results.targets.get(finding.target)
     column = next((name for prefix, name in COLUMNS.items() if finding.target.startswith(prefix)), None)
-    if not (target and target.family and column) or finding.path != "default" or ".contrib." in finding.target:
+    if (
+        not (target and target.family and column)
+        or finding.path != "default"
+        or ".contrib." in finding.target
+    ):
         continue
     if target.kind == "schedule" and finding.status == "identified" and finding.kind != "shape":
         tables["schedules"][f"`{finding.trait}`"][column].add(finding.answer)
@@ -43,7 +47,11 @@ optconform run
 python docs/differences.py optconform-out/results.json > docs/differences.md
 ```""")
 for family in sorted(tables, key=lambda name: (name != "sgd", name == "schedules", name)):
-    rows = {trait: cells for trait, cells in tables[family].items() if len(set(map(frozenset, cells.values()))) > 1}
+    rows = {
+        trait: cells
+        for trait, cells in tables[family].items()
+        if len(set(map(frozenset, cells.values()))) > 1
+    }
     if rows:
         print(f"\n## {family}\n\n| trait | {' | '.join(COLUMNS.values())} |\n{'|---' * (len(COLUMNS) + 1)}|")
     for trait, cells in sorted(rows.items()):

@@ -203,7 +203,7 @@ def render(ported: Port) -> str:
             )
             for index, each in enumerate(series)
         ]
-        return figures.plot(description, curves, y_label=label, size=(480, 220))
+        return figures.plot(description, curves, y_label=label, size=(380, 190))
 
     drawn: dict[str, Any] = {"schedules": [], "margins": None, "training": None}
     for role in dict.fromkeys(each.name for each in ported.schedules):

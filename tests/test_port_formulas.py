@@ -43,6 +43,9 @@ SCHEDULES = {
     "linear, power law from step 99": np.minimum((T + 1) ** -0.5, (T + 1) / 1000),
     "cosine, repeating every 450 steps": cosine(T % 450, 450, 0.1),
     "linear, linear from step 225, repeating every 450 steps": 0.01 - 0.009 * np.abs(T % 450 / 225 - 1),
+    "cosine, repeating every 45 steps at 0.9 times": cosine(T % 45, 45, 0.1 * 0.9 ** (T // 45)),
+    "linear, linear from step 30, repeating every 60 steps at 0.5 times": 0.001
+    + 0.009 * (1 - np.abs(T % 60 / 30 - 1)) / 2.0 ** (T // 60),
     "cosine, cosine from step 100, cosine from step 300": growing_restarts(T),
     "a table of 4,500 values": np.random.default_rng(0).random(STEPS),
 }

@@ -32,6 +32,7 @@ from .plan import Plan
 from .request import DESTINATIONS, Request
 
 _WRITERS = {"torch": to_torch.drafts, "keras": to_keras.drafts, "optax": to_optax.drafts}
+_STAND_IN = "A recipe is given a stand-in model, whose layers are called hidden, norm and output."
 _SCOPE = "Only SGD, Adam and AdamW can be ported."
 
 
@@ -106,7 +107,8 @@ def carry(
     loading = pool.submit(there.channel.call, "discover", LOAD * timeout, framework=asdict(framework))
     ran = _run_original(request, log, here, settings)
     subject = ran.recipe.subject
-    ported = Port(request.recipe, request.to, request.steps, summary.assumption(ran.recipe), subject.versions)
+    label = Path(request.recipe).name
+    ported = Port(label, request.to, request.steps, summary.assumption(ran.recipe), subject.versions)
     if not ran.binding or ran.binding.family.name not in original.FAMILIES:
         ported.reasons = [_no_port(ran)]
         refusal = [f"def {request.name}(model=None):", '    raise NotImplementedError("There is no port.")']
@@ -143,7 +145,8 @@ def _run_original(request: Request, log: logs.Log | None, here: Side, settings: 
     except Failed as failure:
         if not failure.raised and not failure.fatal:
             raise BadInput(f"{request.recipe}: {failure}.") from None
-        raise CannotMeasure(f"Could not load {request.recipe}: {failure}") from None
+        hint = f". {_STAND_IN}" * (failure.raised in ("AttributeError", "KeyError"))
+        raise CannotMeasure(f"Could not load {request.recipe}: {failure}{hint}") from None
     try:
         return original.run(recipe.read(subject, request, log))
     except Failed as failure:
@@ -153,6 +156,8 @@ def _run_original(request: Request, log: logs.Log | None, here: Side, settings: 
 def _no_port(ran: Original) -> str:
     if ran.binding:
         return f"The recipe's optimizer follows the rule of {ran.binding.family.name}. {_SCOPE}"
+    if ran.refusal:
+        return f"The recipe's optimizer cannot take a plain step ({ran.refusal}). {_SCOPE}"
     if (ran.theta == ran.course.thetas[: len(ran.theta)]).all():
         return "The recipe never moves its parameters in these steps, so there is no rule to port."
     options = f" It has: {digest.few(ran.lost, 12)}." if ran.lost else ""

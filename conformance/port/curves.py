@@ -80,6 +80,16 @@ class Piece:
             return evaluate(self.shape, self.numbers, self.time(t))
 
 
+@dataclass(frozen=True)
+class Cycle:
+    """From `start` on, a curve repeats. Each time, its height above `floor` is `fade` times what it was."""
+
+    start: int
+    period: int
+    fade: float = 1.0
+    floor: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Curve:
     """Its time counts in `unit` steps, and stops at `last`."""
@@ -87,29 +97,30 @@ class Curve:
     last: int
     unit: int = 1
     pieces: tuple[Piece, ...] = ()
-    cycle: tuple[int, int] | None = None
-    """The time from which it repeats, and the period."""
+    cycle: Cycle | None = None
     table: tuple[float, ...] = ()
     """The value at each time, where no formula fits."""
 
-    def _place(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _place(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+        """The time within the first cycle, the piece, and the number of whole cycles before."""
         t = np.minimum(steps // self.unit, self.last)
-        if self.cycle:
-            start, period = self.cycle
-            t = np.where(t < start, t, start + (t - start) % period)
-        return t, np.searchsorted([piece.start for piece in self.pieces], t, "right") - 1
+        cycles = np.maximum(t - self.cycle.start, 0) // self.cycle.period if self.cycle else 0
+        t = t - cycles * self.cycle.period if self.cycle else t
+        return t, np.searchsorted([piece.start for piece in self.pieces], t, "right") - 1, cycles
 
     def __call__(self, steps: np.ndarray) -> np.ndarray:
-        t, phase = self._place(steps)
+        t, phase, cycles = self._place(steps)
         values = np.array(self.table)[t] if self.table else np.empty(len(t))
         for index, piece in enumerate(self.pieces):
             values[phase == index] = piece(t[phase == index])
+        if cycle := self.cycle:
+            return cycle.floor + (values - cycle.floor) * cycle.fade**cycles
         return values
 
     def changes(self, count: int) -> np.ndarray:
         """Of the first `count` steps, those that begin a phase or a cycle, and those where it bends most."""
         steps = np.arange(count)
-        t, phase = self._place(steps)
+        t, phase, _ = self._place(steps)
         bends = np.abs(np.diff(self(steps), 2))
         sharpest = np.argpartition(-bends, _SHARPEST)[:_SHARPEST] if count > _SHARPEST + 2 else steps[:-2]
         begins = np.flatnonzero((np.diff(phase) != 0) | (np.diff(t) < 0))
@@ -126,7 +137,8 @@ class Curve:
         ]
         phases[6:] = [f"and {len(phases) - 6} more phases"] * (len(phases) > 6)
         if self.cycle:
-            phases.append(f"repeating every {self.cycle[1] * self.unit:,} steps")
+            fading = f" at {self.cycle.fade:g} times the height" * (self.cycle.fade != 1)
+            phases.append(f"repeating every {self.cycle.period * self.unit:,} steps{fading}")
         return ", ".join(phases)
 
 

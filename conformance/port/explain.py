@@ -118,7 +118,9 @@ def explain(plan: Plan, original: Original) -> Explanation:
     steps = original.recipe.request.steps
     counts = np.linspace(0, steps - 1, min(steps, MOST_STEPS)).round().astype(int)
     problem, sign = standin.Problem(), -1 if "maximize" in plan.flags else 1
-    own = {role: _block(plan, role, counts) for role in plan.values} | dict.fromkeys(plan.flags, True)
+    own: dict[str, Any] = {role: _block(plan, role, counts) for role in plan.values} | dict.fromkeys(
+        plan.flags, True
+    )
 
     def train(differences: list[Difference], seed: int = 0) -> np.ndarray:
         answers, hyper, batches = (

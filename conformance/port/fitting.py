@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .curves import SHAPES, SINGLE, Curve, Numbers, Piece, allowance, evaluate
+from .curves import SHAPES, SINGLE, Curve, Cycle, Numbers, Piece, allowance, evaluate
 from .estimates import estimate, refine
 
 MOST_PIECES = 32
@@ -26,8 +26,8 @@ def fit(steps: np.ndarray, values: np.ndarray, count: int, epoch: int = 1) -> Cu
         unit = epoch if epoch > 1 and common % epoch == 0 else common if len(changes) > 8 else 1
     room = allowance(steps, values)[::unit]
     t, v, last = steps[::unit] // unit, values[::unit], (count - 1) // unit
-    for cycle in dict.fromkeys([_cycle(v, room) if complete else None, None]):
-        first = slice(sum(cycle) if cycle else None)
+    for cycle in [*(_cycles(v, room) if complete else ()), None]:
+        first = slice(cycle.start + cycle.period if cycle else None)
         with np.errstate(all="ignore"):
             pieces = _Series(t[first], v[first], room[first], epoch if unit == 1 else 1).pieces()
         curve = Curve(min(last, int(t[-1] + np.diff(t).max(initial=1)) - 1), unit, pieces, cycle)
@@ -41,16 +41,27 @@ def fit(steps: np.ndarray, values: np.ndarray, count: int, epoch: int = 1) -> Cu
     return Curve(last, unit, table=tuple(np.interp(every, t, v).tolist()))
 
 
-def _cycle(v: np.ndarray, room: np.ndarray) -> tuple[int, int] | None:
-    """Where the values begin to repeat, and their period."""
+def _cycles(v: np.ndarray, room: np.ndarray) -> Iterator[Cycle]:
+    """The ways in which the values repeat at least twice: as they are, or fading."""
+    guesses = []
     high = v > v.min() + 0.618 * np.ptp(v)  # a level that no round schedule meets exactly
-    rises = np.flatnonzero(high[1:] & ~high[:-1])
-    if len(rises) < 2:
-        return None
-    period = int(rises[-1] - rises[-2])
-    unlike = np.flatnonzero(np.abs(v[period:] - v[:-period]) > room[period:])
-    start = int(unlike[-1]) + 1 if len(unlike) else 0
-    return (start, period) if len(v) - start > 2 * period else None
+    if len(rises := np.flatnonzero(high[1:] & ~high[:-1])) > 1:
+        guesses.append(Cycle(0, int(rises[-1] - rises[-2])))
+    moves = np.flatnonzero(np.diff(v))
+    up = np.diff(v)[moves] > 0
+    if len(troughs := moves[1:][up[1:] & ~up[:-1]]) > 2:
+        first, second = troughs[:2]
+        then, now = v[first:second], v[second : 2 * second - first]
+        fade, offset = np.polyfit(then, now, 1) if len(now) == len(then) > 2 else (1, 0)
+        if 0 < fade < 0.9999:
+            floor = offset / (1 - fade) * (abs(offset) > room[first])
+            guesses.append(Cycle(0, len(then), float(f"{fade:.5g}"), float(f"{floor:.3g}")))
+    for cycle in guesses:
+        expected = cycle.floor + (v[: -cycle.period] - cycle.floor) * cycle.fade
+        unlike = np.flatnonzero(np.abs(v[cycle.period :] - expected) > room[cycle.period :])
+        start = int(unlike[-1]) + 1 if len(unlike) else 0
+        if len(v) - start > 2 * cycle.period:
+            yield replace(cycle, start=start)
 
 
 def shortened(value: float) -> Iterator[float]:

@@ -11,6 +11,7 @@ from .source import literal, real
 def _numbers(curve: Curve) -> tuple[str, dict[str, Any]]:
     pieces, unit = list(curve.pieces), curve.unit
     shapes = [piece.shape for piece in pieces]
+    numbers: dict[str, Any]
     if curve.table or curve.cycle:
         return "", {}
     if set(shapes) == {"constant"}:

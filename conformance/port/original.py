@@ -13,7 +13,8 @@ from optconform.reference.traits import TRAITS
 
 from ..identify import Study
 from ..judge import Answers, Fit
-from ..roles import Binding
+from ..roles import ALIASES, Binding
+from ..workers import Failed
 from . import clipping
 from .course import Course, counts_for
 from .recipe import Recipe
@@ -22,6 +23,7 @@ FAMILIES = ("sgd", "adam")
 """Those that can be ported."""
 _SIEVE = (4, 64)
 """The rules that fail within this many steps need not predict the whole run."""
+_USUAL = {name for role in ALIASES.keys() - {"rho"} for name in ALIASES[role]}
 _GENTLE = 1e-7
 _BOOKKEEPING = {
     *("foreach", "fused", "capturable", "differentiable", "use_locking", "jit_compile", "verbose"),
@@ -43,12 +45,14 @@ class Original:
     """None if no rule fits."""
     fitting: tuple[Answers, ...] = ()
     """Every combination of answers that fits. With this recipe's values they all take the same steps."""
+    refusal: str = ""
+    """What it raised instead of taking the steps."""
 
     @property
     def lost(self) -> list[str]:
         """Whatever is switched on and is no part of the rule."""
         info, clip = self.recipe.subject.info, self.course.clip
-        used = {"lr", *_BOOKKEEPING, *(self.binding.names.values() if self.binding else ())}
+        used = {"lr", *_BOOKKEEPING, *(self.binding.names.values() if self.binding else _USUAL)}
         used |= {clip.option, *clipping.STAGES} if clip else set()
         peaks = {name: max(abs(value.peak) for value in each) for name, each in self.recipe.values.items()}
         on = [name for name in peaks if peaks[name] and name not in used]
@@ -64,7 +68,13 @@ def run(recipe: Recipe) -> Original:
     def play(course: Course) -> Original:
         return Original(recipe, course, course.play(recipe.subject, **recipe.driving(course.counts)))
 
-    whole = play(Course.over(counts_for(recipe)))
+    course = Course.over(counts_for(recipe))
+    try:
+        whole = play(course)
+    except Failed as failure:
+        if failure.stage != "step":
+            raise
+        return Original(recipe, course, course.thetas, refusal=str(failure))
     if "lr" not in recipe.blocks:
         return whole
     for clip in [None, *clipping.guesses(recipe)]:
@@ -122,4 +132,7 @@ def _identify(original: Original) -> Original:
 
 def _fits(course: Course, rule: Rule, hyper: Mapping[str, Any], theta: np.ndarray) -> bool:
     expected = course.expect(rule, hyper)
-    return Fit(theta[: len(course.counts)], expected.value, expected.error + expected.precision.floor).fits
+    with np.errstate(all="ignore"):
+        return Fit(
+            theta[: len(course.counts)], expected.value, expected.error + expected.precision.floor
+        ).fits

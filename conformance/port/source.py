@@ -123,12 +123,19 @@ def function(plan: Plan, curve: Curve, prefix: str = "", convert: str = "") -> l
         }
         head = ["# No formula fits these values.", f"{table} = [", *indent(rows), "]", "", ""]
         return [*head, f"def {name}(step):", *indent([*lines, f"return {lookup[prefix]}"])]
-    if curve.cycle:
-        start, period = curve.cycle
-        again = f"{f'{start} + ' * bool(start)}{_minus(time, start)} % {period}"
-        choice = f"{prefix}where({time} < {start}, {time}, {again})" if prefix else f"min({time}, {again})"
-        lines.append(f"{time} = {choice if start else again}")
-    first, *later = formulas = [_formula(piece, time, prefix) for piece in curve.pieces]
+    formulas = [_formula(piece, time, prefix) for piece in curve.pieces]
+    if cycle := curve.cycle:
+        since = (
+            f"{prefix + 'maximum' if prefix else 'max'}({time} - {cycle.start}, 0)" if cycle.start else time
+        )
+        lines += [f"cycles = {since} // {cycle.period}", f"{time} = {time} - {cycle.period} * cycles"]
+        if cycle.fade != 1:
+            floor = (
+                f"{real(cycle.floor)} + " * bool(cycle.floor),
+                f" - {real(cycle.floor)}" * bool(cycle.floor),
+            )
+            formulas = [f"{floor[0]}({each}{floor[1]}) * {real(cycle.fade)} ** cycles" for each in formulas]
+    first, *later = formulas
     starts = [piece.start for piece in curve.pieces[1:]]
     if prefix and later:
         lines.append(f"value = {first}" + f" + 0 * {time}" * (curve.pieces[0].shape == "constant"))
