@@ -143,7 +143,8 @@ class KerasRun(Run):
 
     def read_options(self) -> dict[str, Any]:
         optimizer = getattr(self.inner, "inner_optimizer", self.inner)
-        values = {name: getattr(optimizer, name, None) for name in signatures.options(type(optimizer))}
+        names = signatures.options(type(optimizer))
+        values: dict[str, Any] = {name: getattr(optimizer, name, None) for name in names}
         values = signatures.numbers(
             {k: v.numpy().item() if hasattr(v, "numpy") else v for k, v in values.items()}
         )

@@ -258,7 +258,7 @@ class TorchRun(Run):
             return
         states = _saved([part.state_dict() for part in (self.optimizer, self.scheduler) if part])
         self.build(self.read())
-        for part, state in zip((self.optimizer, self.scheduler), states):
+        for part, state in zip(filter(None, (self.optimizer, self.scheduler)), states):
             part.load_state_dict(state)
 
     def jump(self, steps: int) -> None:

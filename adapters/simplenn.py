@@ -60,7 +60,12 @@ class OctaveRun(Run):
             *sizes,
         ]
         curvature = np.zeros_like(scenario.theta0) if scenario.curvature is None else scenario.curvature
-        blocks = [head, scenario.theta0[lanes], curvature[lanes], scenario.gradients[:, lanes].ravel()]
+        blocks: list[Any] = [
+            head,
+            scenario.theta0[lanes],
+            curvature[lanes],
+            scenario.gradients[:, lanes].ravel(),
+        ]
         with tempfile.TemporaryDirectory() as folder:
             # Octave looks in its working folder first, so the stand-in wins over a real one beside the file.
             shutil.copytree(pathlib.Path(__file__).parent / "octave", folder, dirs_exist_ok=True)

@@ -77,8 +77,8 @@ def assert_follows(target: Any, **expected: str) -> None:
                 )
         # Half precision is left to the gate: it shows faults of kernels, not which rule is followed.
         unconfirmed = (f for f in own if f.kind == "confirmation" and f.status in ("unknown", "error"))
-        if finding := next((f for f in unconfirmed if f.dtype in ("float32", "float64")), None):
-            complaints.append(f"{finding.label}: its rule does not predict this run. {finding.detail}")
+        if missed := next((f for f in unconfirmed if f.dtype in ("float32", "float64")), None):
+            complaints.append(f"{missed.label}: its rule does not predict this run. {missed.detail}")
     if complaints:
         raise AssertionError("\n".join(" ".join(complaint.split()) for complaint in complaints))
 
@@ -153,7 +153,7 @@ def check(
 
 
 def update(targets: Sequence[str], baseline: Path, settings: Settings) -> tuple[Results, Comparison | None]:
-    """Measures the targets and, if the run is complete, writes the baseline. Also returns what that changed."""
+    """Measures the targets and, if the run is complete, writes the baseline. Also returns the changes."""
     output.prepare(baseline.parent)
     if not baseline.exists() or (baseline.is_file() and not baseline.stat().st_size):
         new = measure(targets, settings)

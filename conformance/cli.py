@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import shlex
 import signal
@@ -93,10 +94,18 @@ def _measuring(**options: Any) -> Iterator["Settings"]:
         yield Settings(progress=progress, idle=output.warm, **options)
 
 
-def _console() -> "Console":
+@contextlib.contextmanager
+def _printing() -> Iterator["Console"]:
+    """Standard output. A reader that leaves early, as `head` does, changes neither files nor exit status."""
     from rich.console import Console
 
-    return Console(width=None if sys.stdout.isatty() else 200)
+    with contextlib.suppress(BrokenPipeError, SystemExit):  # which of the two depends on Rich's version
+        yield Console(width=None if sys.stdout.isatty() else 200)
+
+
+def _say(text: str) -> None:
+    with _printing() as console:
+        console.out(text, highlight=False)
 
 
 def _finish(
@@ -107,8 +116,8 @@ def _finish(
 
     from . import output
 
-    with contextlib.suppress(BrokenPipeError):
-        terminal.show(_console(), results, comparison)
+    with _printing() as console:
+        terminal.show(console, results, comparison)
     if not results.findings and not comparison:
         return status
     try:
@@ -116,7 +125,7 @@ def _finish(
     except CannotMeasure as error:
         click.echo(f"Error: {error}", err=True)
         return 1 if status == 1 else error.exit_status
-    click.echo(f"\nReport: {out / 'report.html'}")
+    _say(f"\nReport: {out / 'report.html'}")
     return status
 
 
@@ -128,8 +137,8 @@ def commands() -> None:
     A TARGET is a dotted name (torch.optim.SGD), a glob over those ('tf.keras.*'), your own file.py:name or
     module:name, or the path of a simpleNN sgd.m.
 
-    Exit status: 0 fine; 1 behaviour changed, or no port matches; 2 bad usage or input; 3 something could not be
-    loaded or finished.
+    Exit status: 0 fine; 1 behaviour changed, or no port matches; 2 bad usage or input; 3 something could
+    not be loaded or finished.
     """
 
 
@@ -166,7 +175,7 @@ def check(
     with _measuring(**options) as settings:
         results, changes = api.update(targets, baseline, settings)
     status = _finish(out, results, changes, 3 if results.problems else 0, baseline)
-    click.echo(
+    _say(
         f"The run is incomplete, so {baseline} was not written." if results.problems else f"Wrote {baseline}"
     )
     return status
@@ -222,7 +231,8 @@ def port(recipe: str, to: str, steps: int, out: Path, **options: Any) -> int:
     own = {name: options.pop(name) for name in ("steps_per_epoch", "lr_file", "lr_column", "verify_all")}
     with _measuring(**options) as settings:
         ported = api.port(recipe, to, steps, out=out, settings=settings, **own)
-    porting.show(_console(), ported)
+    with _printing() as console:
+        porting.show(console, ported)
     return ported.exit_status
 
 
@@ -236,12 +246,13 @@ def self_check(prefix: str, **options: Any) -> int:
     with _measuring(**options) as settings:
         outcomes = api.self_check(prefix, settings)
     for name, fault in outcomes:
-        click.echo(f"FAILED  {name}: {fault}" if fault else f"ok      {name}")
+        _say(f"FAILED  {name}: {fault}" if fault else f"ok      {name}")
     return 3 if any(fault for _, fault in outcomes) else 0
 
 
 def main() -> None:
     """Runs a command, and exits with its status."""
+    gc.set_threshold(200_000)  # libraries and findings are many objects, and nearly all stay to the end
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
@@ -256,4 +267,5 @@ def main() -> None:
     except (BadInput, CannotMeasure) as error:
         click.echo(f"Error: {error}", err=True)
         status = error.exit_status
+    gc.freeze()  # or Python would search them all for garbage on its way out
     sys.exit(status)

@@ -50,7 +50,7 @@ def _meaning(finding: Finding) -> str:
 def _between(old: Recording, new: Recording, bounds: float) -> Difference | None:
     if (old.columns, old.stride) != (new.columns, new.stride):
         return "it sets other values than before", None
-    a, b = (np.frombuffer(r.values, "<f4").reshape(-1, r.columns + 1).astype(float) for r in (old, new))
+    a, b = old.table(), new.table()
     steps = min(len(a), len(b))
     then, now, bound = a[:steps, :-1], b[:steps, :-1], np.minimum(a[:steps, -1:], b[:steps, -1:])
     with np.errstate(invalid="ignore"):

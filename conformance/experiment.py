@@ -151,7 +151,8 @@ class Experiment:
     def _hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """By role: those that the scenario set, and those that are only known from the target."""
         scenario, names, steps = self.scenario, {**self.binding.names, "lr": "lr"}, len(self.observed)
-        exact, read = dict(self.values), dict(self.binding.built_in)
+        exact: dict[str, Any] = dict(self.values)
+        read = dict(self.binding.built_in)
         for role, name in names.items():
             if (block := self.trajectory.settings.get(name)) is not None:
                 block = block[:steps, :1] if (block == block[:, :1]).all() else block[:steps, self.tensors]
@@ -191,7 +192,7 @@ class Experiment:
             role: v if isinstance(v, bool) else as_float32(v, precision) for role, v in self.read.items()
         }
         if self.scenario.lr is None and "lr" in self.read:
-            # A compiled step evaluates the schedule again, in float32, so it may round otherwise than what was read.
+            # A compiled step evaluates the schedule again in float32, and may round it otherwise.
             rates = self.read["lr"]
             hyper["lr"] = Bounded(rates, ROUNDINGS * PRECISIONS["float32"].u * rates.max(axis=0), precision)
         hyper |= {role: Bounded(value, 0.0, precision) for role, value in override.items()}

@@ -52,13 +52,16 @@ class Fit:
         start = max(0, min(step - _CURVE // 2, len(self.observed) - _CURVE))
         window = slice(start, start + _CURVE * curves), at[1]
         return Gap(
-            step + 1,
-            int(at[1] if self.columns is None else self.columns[at[1]]),
-            *(number(values[at]) for values in (self.observed, self.expected, self.bound)),
-            number(self.errors.max()),
-            number(self.margin),
-            start + 1,
-            *([number(value) for value in values[window]] for values in (self.observed, self.expected)),
+            step=step + 1,
+            coordinate=int(at[1] if self.columns is None else self.columns[at[1]]),
+            observed=number(self.observed[at]),
+            expected=number(self.expected[at]),
+            bound=number(self.bound[at]),
+            error=number(self.errors.max()),
+            margin=number(self.margin),
+            start=start + 1,
+            observed_curve=list(map(number, self.observed[window])),
+            expected_curve=list(map(number, self.expected[window])),
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from . import inputs
 
 REVISIONS: dict[str, int] = {}
-"""Raise a kind's number from 1 when its scenario or answers change, so that the gate does not blame a framework."""
+"""Raise a kind's number from 1 when its scenario or answers change, so that no framework is blamed."""
 
 DYADIC = {"beta1": 0.625, "beta2": 0.75, "rho": 0.75, "eps": 0.125}
 """A large ε and unequal betas, because the defaults hide where they go."""
@@ -41,7 +41,7 @@ class Probe:
     optional: bool = False
     """Whether a target may refuse it by raising."""
     reach: str = "untraced"
-    """Where it runs: `everywhere`; `traced` adds float32 on the first compiled path to `untraced`; `first` path."""
+    """Its paths: `everywhere`, the `first`, the `untraced`, or `traced`, which adds one compiled path."""
     dtypes: tuple[str, ...] = FULL
 
 

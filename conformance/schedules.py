@@ -77,7 +77,8 @@ def identify(subject: Subject) -> None:
 def _bind(info: Info, shape: str) -> tuple[dict[str, Any], dict[str, Any]] | None:
     """The target's options and the closed form's arguments, if the one can express the other."""
     essential, optional = _ARGUMENTS[shape]
-    given = {name: {"code": info.stand_ins[name]} for name in ("global_step", "x") if name in info.options}
+    counters = [name for name in ("global_step", "x") if name in info.options]
+    given: dict[str, Any] = {name: {"code": info.stand_ins[name]} for name in counters}
     arguments = {"peak": _ROLES["peak"]}
     for role, aliases in [*essential.items(), *optional.items()]:
         if name := next((alias for alias in aliases.split() if alias in info.options), None):

@@ -133,7 +133,8 @@ def plan(
                 what = "No framework" if pattern == EVERYTHING else f"The framework of {pattern}"
                 verb = "is" if pattern == EVERYTHING else "is not"
                 problems.append(
-                    f"{what} {verb} installed for Python {interpreter.version}. Run {choices}, or use --python or --with."
+                    f"{what} {verb} installed for Python {interpreter.version}. "
+                    f"Run {choices}, or use --python or --with."
                 )
             else:
                 skipped += [

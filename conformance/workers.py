@@ -88,7 +88,12 @@ class Worker:
             process = self.process or self._start()
         assert process.stdin and process.stdout
         late = threading.Event()
-        alarm = threading.Timer(timeout, lambda: (late.set(), _kill(process)))
+
+        def give_up() -> None:
+            late.set()
+            _kill(process)
+
+        alarm = threading.Timer(timeout, give_up)
         alarm.daemon = True
         alarm.start()
         try:

@@ -100,7 +100,7 @@ def value_of(x: Any) -> Any:
     return x.value if isinstance(x, Bounded) else x
 
 
-def _together(function: Callable[..., np.ndarray], *operands: Any) -> Any:
+def _together(function: Callable[..., Any], *operands: Any) -> Any:
     """Applies a function that only moves entries about to the values, and to the errors if there are any."""
     value = function(*map(value_of, operands))
     like = next((x for x in operands if isinstance(x, Bounded)), None)

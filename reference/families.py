@@ -93,7 +93,7 @@ def adamax(x: Step) -> Any:
 
 
 def rmsprop(x: Step) -> Any:
-    """Tieleman and Hinton 2012, lecture 6.5; centered and with momentum as in Graves 2013, equations 38–41."""
+    """Tieleman and Hinton 2012, lecture 6.5; centered and with momentum as in Graves 2013, eq. 38–41."""
     v = x.average("v", x.g2, x.rho, _initial(x))
     if x.centered:
         mean = x.average("mean", x.g, x.rho)

@@ -77,7 +77,7 @@ def warm_up_cosine(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
 
 
 def one_cycle(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
-    """Smith and Topin 2019, with cosines: from peak/div up to the peak, then down to peak/(div · final_div)."""
+    """Smith and Topin 2019, with cosines: from peak/div to the peak, then to peak/(div · final_div)."""
     early = answers["cycle-timing"] == "a-step-early"
     top, last = h["share"].value * h["length"] - early, h["length"] - early
     start = h["peak"] / h["div"]

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from .model import AGREEMENT, Cause, Comparison, Finding, Gap, Results
 
-_TELLING = ("momentum-rule", "epsilon", "weight-decay", "momentum-schedule", "initial-accumulator")
-_TELLING += ("boundary", "past-end", "period-multiplier", "warm-up-count", "cycle-timing", "staircase")
+_TELLING = (
+    *("momentum-rule", "epsilon", "weight-decay", "momentum-schedule", "initial-accumulator"),
+    *("boundary", "past-end", "period-multiplier", "warm-up-count", "cycle-timing", "staircase"),
+)
 """The traits that tell the members of a family apart."""
 _MOVES_WITH = {"tensorflow": ("keras",), "optax": ("jax",)}
 
@@ -29,7 +31,7 @@ def number(value: float | None, digits: int = 7) -> str:
 
 def versions(results: Results, names: Iterable[str] = ()) -> str:
     """The releases that were measured: all of them, or those that `names` lists."""
-    found = defaultdict(list)
+    found: dict[str, list[str]] = defaultdict(list)
     for environment in results.environments:
         for name, version in environment.versions.items():
             found[name] += [version] * (version not in found[name])
@@ -231,5 +233,5 @@ def headline(results: Results, comparison: Comparison | None = None) -> str:
     open_concerns = len(concerns(results))
     parts.append(f"{count(open_concerns, 'thing')} need{'s' * (open_concerns == 1)} attention")
     parts[-1] = parts[-1] if open_concerns else "nothing needs attention"
-    targets = count(len({finding.target for finding in results.findings}), "target")
-    return f"{f'{incomplete}. ' * bool(results.problems)}Measured {targets}: {'; '.join(parts)}."
+    total = count(len({finding.target for finding in results.findings}), "target")
+    return f"{f'{incomplete}. ' * bool(results.problems)}Measured {total}: {'; '.join(parts)}."

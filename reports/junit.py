@@ -19,7 +19,8 @@ def render(results: Results, comparison: Comparison | None = None) -> bytes:
             message = {} if tag == "system-out" else {"message": printable(lines[0])}
             ElementTree.SubElement(element, tag, message).text = printable("\n".join(lines))
 
-    changed, noted = defaultdict(list), defaultdict(list)
+    changed: dict[str, list[str]] = defaultdict(list)
+    noted: dict[str, list[str]] = defaultdict(list)
     if comparison:
         for cause in comparison.failures:
             lines = [cause.title, *digest.explain(cause, comparison)]

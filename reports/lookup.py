@@ -55,8 +55,7 @@ class Lookup:
 
     def is_fault(self, finding: Finding) -> bool:
         """Whether it is unexplained, raised, or has an answer that no framework intends."""
-        trait = self.results.traits.get(finding.kind)
-        return finding.status in ("unknown", "error") or bool(trait and finding.answer in trait.faults)
+        return digest.is_amiss(finding, self.results)
 
     def holders(self, findings: Sequence[Finding], answers: Sequence[Sequence[Finding]]) -> list[str]:
         """The targets of `findings`, with a release or paths where that target also has other `answers`."""

@@ -170,7 +170,7 @@ def _look(lookup: Lookup, finding: Finding, tone: str) -> tuple[str, str, str]:
 def _alike(a: Recording, b: Recording) -> bool:
     if (a.columns, a.stride, a.altered, len(a.values)) != (b.columns, b.stride, b.altered, len(b.values)):
         return False
-    x, y = (np.frombuffer(r.values, "<f4").reshape(-1, r.columns + 1).astype(float) for r in (a, b))
+    x, y = a.table(), b.table()
     with np.errstate(invalid="ignore"):
         far = np.abs(x - y)[:, :-1] > np.minimum(x, y)[:, -1:]
     return not far.any() and (np.isfinite(x) == np.isfinite(y)).all()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta, Struct
 
 if TYPE_CHECKING:
@@ -97,6 +98,10 @@ class Recording(Struct, frozen=True, array_like=True):
     """Whether a step wrote into its gradient."""
     values: bytes
     """Rows of little-endian float32: θ after the step (or a schedule's rate), then the row's tolerance."""
+
+    def table(self) -> np.ndarray:
+        """`values`, with the tolerance as the last column."""
+        return np.frombuffer(self.values, "<f4").reshape(-1, self.columns + 1).astype(float)
 
 
 class Environment(Struct, frozen=True):

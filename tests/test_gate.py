@@ -9,8 +9,17 @@ import pytest
 
 BASELINE = "optconform-baseline.json"
 RULE_2 = {"- self.lr * gradient": "+ gradient", "param += self": "param -= self.lr * self", '"1.0"': '"2.0"'}
-SECOND = {"class Momentum(": "class Second(Optimizer):\n    def __init__(self, lr=0.5):\n        self.lr = lr\n\n"
-    "    def step(self, params, gradients):\n        params[0] -= self.lr * gradients[0]\n\n\nclass Momentum("}  # fmt: skip
+SECOND = {
+    "class Momentum(": """class Second(Optimizer):
+    def __init__(self, lr=0.5):
+        self.lr = lr
+
+    def step(self, params, gradients):
+        params[0] -= self.lr * gradients[0]
+
+
+class Momentum("""
+}
 
 
 class Project:

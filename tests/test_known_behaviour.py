@@ -1,4 +1,5 @@
 """Where today's frameworks are known to differ. The expected answers were measured with separate scripts."""
+# ruff: noqa: E501  (a trait is one line of a table)
 
 import pytest
 
@@ -88,5 +89,6 @@ def cells(table, columns):
 )
 def test_cell(optconform_results, target, path, trait, answer):
     found = [f for f in optconform_results.findings if (f.target, f.path, f.trait) == (target, path, trait)]
+    found.sort(key=lambda finding: finding.dtype != "float32")
     assert found[0].answer == answer
     assert found[0].status in ("identified", "unsupported")
