@@ -216,7 +216,7 @@ class Rates:
         self.rate, self.scenario = rate, scenario
 
     def play(self) -> Trajectory:
-        return Trajectory(np.array([[float(self.rate(k))] for k in range(self.scenario.steps)]))
+        return Trajectory(np.array([[float(self.rate(k))] for k in self.scenario.clock]))
 
 
 def is_a(thing: Any, bases: Any) -> bool:

@@ -87,9 +87,7 @@ class KerasRun(Run):
     def by_callback(self) -> np.ndarray:
         """The rate that the recipe's callback sets for each step."""
         scenario, rates = self.scenario, []
-        epochs = (
-            np.arange(scenario.steps) if scenario.counts is None else scenario.counts
-        ) // scenario.period
+        epochs = np.array(scenario.clock) // scenario.period
         self.model.compile(self.optimizer, "mse")  # type: ignore[union-attr]
         self.companion.set_model(self.model)
         for epoch in range(epochs[-1] + 1):

@@ -164,7 +164,7 @@ class TorchRun(Run):
 
     def loop(self) -> None:
         scenario, advanced = self.scenario, 0
-        for k, count in enumerate(range(scenario.steps) if scenario.counts is None else scenario.counts):
+        for k, count in enumerate(scenario.clock):
             while self.scheduler and advanced < count // scenario.period:
                 if not _advance(self.scheduler, advanced):
                     return
@@ -258,6 +258,9 @@ class TorchRun(Run):
             return
         states = _saved([part.state_dict() for part in (self.optimizer, self.scheduler) if part])
         self.build(self.read())
+        for group in self.optimizer.param_groups:
+            if self.rate in group:  # a resumed run is built with another rate than it had come to
+                group[self.rate] = group[self.rate] * 2
         for part, state in zip(filter(None, (self.optimizer, self.scheduler)), states):
             part.load_state_dict(state)
 
@@ -294,13 +297,14 @@ class SchedulerRun:
             self.scheduler = _schedulers.ChainedScheduler([warm_up, self.scheduler])
 
     def play(self) -> Trajectory:
-        rows = []
-        for k in range(self.scenario.steps):
+        rows, wanted = [], set(self.scenario.clock)
+        for k in range(max(wanted) + 1):
             if self.scenario.resume and k == self.scenario.steps // 3:
                 self.resume(k)
-            first, second = self.optimizer.param_groups
-            rows.append([float(first["lr"]), float(second["lr"]), first["momentum"]])
-            self.optimizer.step()
+            if k in wanted:
+                first, second = self.optimizer.param_groups
+                rows.append([float(first["lr"]), float(second["lr"]), first["momentum"]])
+                self.optimizer.step()
             if not _advance(self.scheduler, k):
                 break
         return Trajectory(np.array(rows))

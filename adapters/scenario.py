@@ -67,7 +67,7 @@ class Scenario:
     jump: int = 0
     """Added to the optimizer's step counter after the first step, to reach late behaviour."""
     counts: np.ndarray | None = None
-    """For a recipe, which step of its run each row is. Its counters and schedule are wound over the gaps."""
+    """For a recipe or a schedule, which step of its run each row is. It is wound over the gaps."""
     period: int = 1
     """The steps between two advances of a recipe's scheduler, where `Info.stepped`."""
     shares: list[float] = field(default_factory=list)
@@ -82,6 +82,11 @@ class Scenario:
     @property
     def steps(self) -> int:
         return len(self.gradients)
+
+    @property
+    def clock(self) -> list[int]:
+        """The step of each row."""
+        return list(range(self.steps)) if self.counts is None else self.counts.tolist()
 
     def split(self, vector: np.ndarray) -> list[np.ndarray]:
         """Fresh tensors from one row of `theta0`, `gradients` or `thetas`."""

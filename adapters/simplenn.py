@@ -24,7 +24,10 @@ def _octave(*arguments: str, folder: str | None = None) -> str:
         raise RuntimeError("GNU Octave is not on the PATH. Install it, for example with `apt install octave`")
     done = subprocess.run([program, "--norc", "--quiet", *arguments], cwd=folder, capture_output=True)
     if done.returncode:
-        raise RuntimeError(done.stderr.decode(errors="replace").strip().splitlines()[0])
+        lines = done.stderr.decode(errors="replace").splitlines()
+        raise RuntimeError(
+            next((x for x in lines if x.startswith("error")), f"exit status {done.returncode}")
+        )
     return done.stdout.decode(errors="replace")
 
 
@@ -67,13 +70,15 @@ class OctaveRun(Run):
             scenario.gradients[:, lanes].ravel(),
         ]
         with tempfile.TemporaryDirectory() as folder:
-            # Octave looks in its working folder first, so the stand-in wins over a real one beside the file.
+            for neighbour in self.target.parent.glob("*.m"):
+                shutil.copyfile(neighbour, os.path.join(folder, neighbour.name))
+            # The stand-in replaces a real `lossgrad_subset`.
             shutil.copytree(pathlib.Path(__file__).parent / "octave", folder, dirs_exist_ok=True)
-            shutil.copy(self.target, os.path.join(folder, "under_test.m"))
+            shutil.copyfile(self.target, os.path.join(folder, "under_test.m"))
             np.concatenate(blocks).tofile(os.path.join(folder, "in.bin"))
             precision = "single" if scenario.dtype == "float32" else "double"
             call = f"optconform_drive('under_test', '{precision}')"
-            _octave("--path", str(self.target.parent), "--eval", call, folder=folder)
+            _octave("--eval", call, folder=folder)
             self.thetas = list(np.fromfile(os.path.join(folder, "out.bin")).reshape(-1, sum(sizes))[1:])
 
 

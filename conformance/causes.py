@@ -1,5 +1,6 @@
 """Groups the changes that look like one change of a framework."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
@@ -26,9 +27,7 @@ _VERBS = {
 
 def _features(finding: Finding) -> frozenset[str]:
     """The options and events that a finding is about."""
-    words = [
-        item.partition("=")[0].removeprefix("group-") for item in finding.trait.partition(":")[2].split(",")
-    ]
+    words = [re.sub("^(group|varying)-|=.*", "", item) for item in finding.trait.partition(":")[2].split(",")]
     words.append(TRAITS[finding.kind].needs if finding.kind in TRAITS else "")
     return frozenset(filter(None, (_ROLES.get(word, _WORDS.get(word, word)) for word in words)))
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from optconform.adapters.scenario import REQUIRED, Info
 
 VALUES: dict[str, tuple[Any, ...]] = {
@@ -112,6 +114,19 @@ def ordinary(info: Info, *names: str) -> dict[str, Any]:
     """An ordinary value for those of these options that the target has, and for what enables them."""
     wanted = itertools.chain(names, *(ENABLED_BY.get(name, ()) for name in names))
     return {name: values(info, name)[0] for name in wanted if name in settable(info) and values(info, name)}
+
+
+def stretched(info: Info, factor: int) -> dict[str, Any]:
+    """The options that make a schedule take `factor` times as long."""
+    needed = {*required(info), "total_iters", "anneal_epochs"} & info.options.keys()
+    lengths = {
+        name: np.multiply(_listed(name)[0], factor).tolist() for name in sorted(needed) if _is_length(name)
+    }
+    return lengths or dict.fromkeys(needed & {"gamma"}, 1 - 1 / (8 * factor))
+
+
+def _is_length(name: str) -> bool:
+    return bool(_listed(name)) and np.array(_listed(name)[0]).dtype.kind == "i"
 
 
 def variations(info: Info) -> Iterator[dict[str, Any]]:

@@ -31,6 +31,8 @@ _LAYOUTS: list[dict[str, Any]] = [
     {"shapes": [[3, 2]], "rows": True},
 ]
 """Tried in turn, because some optimizers take only matrices, and some only sparse gradients."""
+_STRETCH = 128
+_RANKS = [[2, 1, 1, 2], [1, 2, 1], []]
 _TALL = [[1031, 4], [1, 17]]
 
 
@@ -132,6 +134,9 @@ class Recorder:
         steps = {"steps": _SCHEDULE_STEPS}
         for chosen in options.variations(self.info):
             yield _label(**chosen), {**steps, "options": chosen}
+        counts = np.arange(_SCHEDULE_STEPS) * _STRETCH + np.arange(_SCHEDULE_STEPS) % 3
+        slowly = {**steps, "options": options.stretched(self.info, _STRETCH), "counts": counts}
+        yield f"one-step-in-{_STRETCH}", slowly
         for method in self.info.resumes:
             yield _label(resume=method), {**steps, "resume": method}
         for name in options.settable(self.info) if self.info.resumes else ():
@@ -148,6 +153,7 @@ class Recorder:
     def optimizer_cases(self, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         info, is_recipe = self.info, self.info.kind == "recipe"
         moving = options.ordinary(info, "momentum")
+        decaying = options.ordinary(info, "momentum", "weight_decay")
 
         def case(*words: str, chosen: dict[str, Any] = moving, **fields: Any) -> tuple[str, dict[str, Any]]:
             """The rate is fixed and large, unless an option is the rate, or may be an older name for it."""
@@ -196,23 +202,24 @@ class Recorder:
         if "rows" in self.layout:
             return
         yield case("no-gradient", missing=[1, 3])
-        yield case("no-gradient", chosen={**moving, **options.ordinary(info, "weight_decay")}, missing=[0])
+        yield case("no-gradient", chosen=decaying, missing=[0])
         yield case("sparse", rows=True)
         yield case("sparse", "repeats", rows=[[0, 0, 1], [1, 0, 1]])
         if info.groups:
             yield case("many", steps=2, shapes=[[1] * len(self.layout["shapes"][1])] * _MANY)
         if not is_recipe:
+            yield case("ranks", chosen=decaying, shapes=_RANKS, steps=3)
             shapes = [_TALL[0], _TALL[1][-len(self.layout["shapes"][1]) :]]
-            for dtype in ["float32"] + ["bfloat16"] * (not path.slow):
-                yield (
-                    case("large", shapes=shapes, dtype=dtype)
-                    if dtype == "float32"
-                    else case("half", shapes=shapes, dtype=dtype)
-                )
+            yield case("large", shapes=shapes)
+            if not path.slow:
+                yield case("half", shapes=shapes, dtype="bfloat16")
         for name in options.settable(info) if info.groups else ():
-            if type(info.options[name]) is float or name in ("momentum", "weight_decay"):
-                own = {"lr" if name == info.rate else name: options.values(info, name)[0]}
-                yield case(f"group-{name}", groups=[own, {}])
+            if type(info.options[name]) is float or name in ("momentum", "dampening", "weight_decay"):
+                value = options.values(info, name)[0]
+                yield case(f"group-{name}", groups=[{"lr" if name == info.rate else name: value}, {}])
+                if name != info.rate:
+                    values = value * np.array([1, 1, 0.75, 0.75])
+                    yield case(f"varying-{name}", changes={name: values}, steps=len(values))
 
     def record(self, name: str, path: Path, fields: dict[str, Any]) -> None:
         scenario = self.scenario(path, **fields)

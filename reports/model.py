@@ -14,6 +14,7 @@ FORMAT = 1
 
 Status = Literal["identified", "indistinguishable", "unknown", "recorded", "unsupported", "error"]
 MEASURED = ("identified", "indistinguishable", "unknown", "recorded")
+Index = Annotated[int, Meta(ge=0, le=2**53)]
 Number = float | None
 """None stands for NaN and the infinities, which JSON lacks."""
 
@@ -26,9 +27,9 @@ NO_HARDWARE = "no-hardware"
 class Gap(Struct, frozen=True, omit_defaults=True):
     """Where a measured trajectory first leaves an expected one or, if it never does, comes nearest to it."""
 
-    step: int
+    step: Index
     """From 1: the values are θ after this many steps, or the rate of this step."""
-    coordinate: int
+    coordinate: Index
     observed: Number
     expected: Number
     bound: Number
@@ -37,7 +38,7 @@ class Gap(Struct, frozen=True, omit_defaults=True):
     """The largest difference over the whole run."""
     margin: Number
     """The largest difference in units of its bound. At most 1 is a fit."""
-    start: int = 1
+    start: Index = 1
     """The step at which the two curves begin."""
     observed_curve: list[Number] = []
     expected_curve: list[Number] = []
