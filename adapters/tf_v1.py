@@ -186,12 +186,14 @@ class GraphRun(EagerRun):
                 holes.append(v1.placeholder(values.dtype, values.shape))
                 return holes[-1]
 
-            with self.graph.as_default():
-                self.ops[pattern] = self.apply(gradients, hole), holes
+            # Reading θ in the same call as the step halves the calls, which cost more than the ops.
+            with self.graph.as_default(), tf.control_dependencies([self.apply(gradients, hole)]):
+                theta = tf.concat([tf.reshape(param.read_value(), [-1]) for param in self.params], 0)
+            self.ops[pattern] = theta, holes
         return self.ops[pattern]
 
     def read(self) -> list[np.ndarray]:
-        return self.session.run(self.params)
+        return [self.theta]
 
     def write(self, tensors: list[np.ndarray]) -> None:
         loads = [param.initializer for param in self.params]
@@ -205,7 +207,8 @@ class GraphRun(EagerRun):
             if g is not None
             for v in ((g.values, g.rows) if isinstance(g, Sparse) else [g])
         ]
-        self.session.run(op, {**dict(zip(holes, values)), **{self.dials[k]: v for k, v in self.now.items()}})
+        dials = {self.dials[option]: value for option, value in self.now.items()}
+        self.theta = self.session.run(op, {**dict(zip(holes, values)), **dials})
 
     def loop(self) -> None:
         with contextlib.closing(self):
