@@ -181,13 +181,12 @@ class Recorder:
         if is_recipe:
             yield "rates", {"steps": _ROWS, "rates": True}
             yield "rates,long", {"steps": _RECIPE_RATES, "rates": True}
+        # Probes hold a family's members to their rule over many steps and tensors, so less will do here.
+        brief = {"steps": _BRIEF_STEPS} if self.subject.family else {}
         singles = [options.ordinary(info, name) for name in options.settable(info)]
         for chosen in options.variations(info):
-            # Less will do where probes hold the target to a rule, and for the pairs and edges of a slow path.
-            if chosen not in singles and (self.subject.family or path.slow):
-                yield case(chosen=chosen, steps=_BRIEF_STEPS, shapes=[[2, 3]])
-            else:
-                yield case(chosen=chosen, steps=_BRIEF_STEPS if self.subject.family else _STEPS)
+            alone = {"shapes": [[2, 3]]} if brief and chosen not in singles else {}
+            yield case(chosen=chosen, **brief, **alone)
         if info.rate and not is_recipe:
             yield case("varying-rate", lr=inputs.IMPULSE_RATES)
         yield case("late", jump=_LATE)
