@@ -40,3 +40,8 @@ FRAMEWORKS = [
     Framework("optax", "optax", ("optax",), "optax", "optax"),
 ]
 OCTAVE = Framework("", "simplenn", (), "", "octave")
+
+
+def sharing(folder: str) -> dict[str, str]:
+    """The environment in which one run's workers share compiled code. JAX compiles each op for each shape."""
+    return {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}

@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import pathlib
 import random
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -42,6 +43,8 @@ class Server:
         except (Exception, SystemExit) as error:
             ours = isinstance(error, (Unsupported, own.NotATarget))
             stage = "unsupported" if isinstance(error, Unsupported) else self.stage
+            if isinstance(error, MemoryError) or re.search("No space left|quota exceeded", str(error)):
+                stage = "stopped"  # the machine's doing, which must not be held against a release
             return {"raised": "" if ours else type(error).__name__, "message": str(error), "stage": stage}
 
     def adapter(self, framework: Framework) -> Adapter:

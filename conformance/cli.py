@@ -267,5 +267,8 @@ def main() -> None:
     except (BadInput, CannotMeasure) as error:
         click.echo(f"Error: {error}", err=True)
         status = error.exit_status
+    except OSError as error:
+        click.echo(f"Error: {error}", err=True)
+        status = CannotMeasure.exit_status
     gc.freeze()  # or Python would search them all for garbage on its way out
     sys.exit(status)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import tempfile
 import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -11,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from optconform.adapters.frameworks import sharing
 from optconform.reference.traits import TRAITS
 from optconform.reports.model import MEASURED, Environment, Finding, Results, Target, Trait
 
@@ -162,7 +164,8 @@ class Crew:
 
     def run(self) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        with ThreadPoolExecutor() as pool:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, ThreadPoolExecutor() as pool:
+            self.env = sharing(scratch)
             try:
                 lanes = [pool.submit(self.lane) for _ in range(min(cores, _MOST_WORKERS))]
                 while wait(lanes, 0.5, FIRST_EXCEPTION).not_done and not any(
@@ -203,10 +206,10 @@ class Crew:
             host = max(self.hosts, key=backlog, default=None)
             if self.stopping or not host or backlog(host) < _WORTH_AN_IMPORT:
                 return None
-            if not host.workers:
+            if not host.workers and not host.discovered:
                 self.settings.progress(f"Loading {host.name}")
             host.workers += 1
-            self.workers.append(Worker(self.python, host.env, self.settings.verbose))
+            self.workers.append(Worker(self.python, self.env | host.env, self.settings.verbose))
             return host, self.workers[-1]
 
     def take(self, host: Host) -> Job | None:

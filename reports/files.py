@@ -60,13 +60,18 @@ def load(path: Path) -> Results:
     return results
 
 
-class _Row(msgspec.Struct, array_like=True, omit_defaults=True):
+class _Row(msgspec.Struct, array_like=True):
     target: str
     path: str
     dtype: str
     trait: str
     answer: str
-    status: Status = "recorded"
+    status: Status | None = None
+
+
+def _usual(trait: str) -> Status:
+    """The status that a baseline leaves out."""
+    return "recorded" if trait.startswith(("recording:", "default:")) else "identified"
 
 
 class _Rows(msgspec.Struct):
@@ -77,7 +82,10 @@ class _Rows(msgspec.Struct):
 def _baseline(text: str) -> Results:
     results = msgspec.convert({**msgspec.json.decode(text), "findings": [], "recordings": {}}, Results)
     rows, room = msgspec.json.decode(text, type=_Rows), LARGEST
-    results.findings = [Finding(**msgspec.structs.asdict(row)) for row in rows.findings]
+    results.findings = [
+        Finding(r.target, r.path, r.dtype, r.trait, r.status or _usual(r.trait), r.answer)
+        for r in rows.findings
+    ]
     for target, packed in rows.recordings.items():
         try:
             room -= len(data := zlib.decompressobj().decompress(packed, max(room, 1)))
@@ -126,12 +134,13 @@ def baseline_bytes(results: Results) -> bytes:
     for key, target in {f.answer: f.target for f in reversed(findings) if f.is_recording}.items():
         numbers.setdefault(target, {})[key] = results.recordings[key]
     packed = {k: zlib.compress(msgspec.msgpack.encode(v, order="sorted"), 9) for k, v in numbers.items()}
+    rows = ([*f.key, f.answer] + [f.status] * (f.status != _usual(f.trait)) for f in findings)
     head = ("format", "selection", "requested_paths", "environments", "revisions")
     parts = [
         '"kind": "baseline"',
         *(f'"{name}": {line(getattr(results, name))}' for name in head),
         block("targets", entries(results.targets)),
-        block("findings", (line(_Row(*f.key, f.answer, f.status)) for f in findings), "[]"),
+        block("findings", map(line, rows), "[]"),
         block("recordings", entries(packed)),
     ]
     return ("{\n" + ",\n".join(parts) + "\n}\n").encode()
