@@ -76,7 +76,9 @@ def timed(arguments: list[str], folder: Path, status: int = 0) -> tuple[float, i
 
 def measure_everything(folder: Path) -> None:
     """Leaves the results of everything in ten files, each as if from another Python."""
-    timed(["-m", "optconform", "run"], folder)
+    floor = timed(["-c", FLOORS["F"]], folder)[0]
+    seconds, peak = timed(["-m", "optconform", "run"], folder)
+    row("run, everything (once)", [(seconds, floor)], "F", None, peak)
     results = json.loads((folder / "optconform-out" / "results.json").read_bytes())
     for index in range(10):
         results["environments"][0]["python"] = f"3.{index}"
@@ -98,10 +100,11 @@ def seconds_of(function: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
-def row(name: str, pairs: list[tuple[float, float]], floor: str, aim: float | None, memory: str = "") -> None:
+def row(name: str, pairs: list[tuple[float, float]], floor: str, aim: float | None, peak: int = 0) -> None:
     ratios = [seconds / base for seconds, base in pairs]
     spread, seconds = f"{min(ratios):.2g}–{max(ratios):.2g}", statistics.median(s for s, _ in pairs)
     ratio = f"{statistics.median(ratios):#.3g} {floor}"
+    memory = f"{peak / 1e9:.1f}" if peak else ""
     print(f"| {name} | {ratio} | {spread} | {aim or ''} | {seconds:.2f} | {memory} |", flush=True)
 
 
@@ -128,7 +131,7 @@ def main() -> None:
                     for _ in rounds
                 ]
                 peak = max(memory for _, _, memory in runs)
-                row(name, [(seconds, base) for base, seconds, _ in runs], floor, aim, f"{peak / 1e9:.1f}")
+                row(name, [(seconds, base) for base, seconds, _ in runs], floor, aim, peak)
 
     for steps, size, aim in SIZES:
         name = f"reference, {steps:,} steps × {size:,}"

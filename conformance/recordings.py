@@ -11,7 +11,7 @@ from optconform.reference.bounded import PRECISIONS
 from optconform.reports.model import Finding, Recording
 
 from . import inputs, options
-from .subject import Subject, digest
+from .subject import Subject
 from .workers import Failed
 
 UNITS = 64
@@ -256,9 +256,8 @@ class Recorder:
         with np.errstate(over="ignore"):
             values = np.where(np.isnan(table), np.nan, table + 0.0).astype("<f4").tobytes()
         recording = Recording(rows.shape[1], stride, trajectory.altered, values)
-        key = digest(values + bytes([trajectory.altered]))
-        self.subject.recordings[key] = recording
-        self.subject.note(scenario, f"recording:{name}", "recorded", key)
+        self.subject.recordings[recording.key] = recording
+        self.subject.note(scenario, f"recording:{name}", "recorded", recording.key)
 
 
 def _recipe_rates(trajectory: Trajectory) -> np.ndarray:

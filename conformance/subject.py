@@ -1,6 +1,5 @@
 """One target under measurement: plays its scenarios, and keeps its findings."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import MISSING, asdict, fields
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from optconform.adapters.frameworks import Framework
 from optconform.adapters.scenario import Info, Path, Scenario, Trajectory
-from optconform.reports.model import NO_HARDWARE, Exhibit, Finding, Recording, Status
+from optconform.reports.model import NO_HARDWARE, Exhibit, Finding, Recording, Status, key_of
 
 from .errors import CannotMeasure
 from .workers import Channel, Failed
@@ -100,12 +99,7 @@ class Subject:
         return self._store({**rest, "inputs": self._store(inputs)})
 
     def _store(self, entry: dict[str, Any]) -> str:
-        key = digest(msgspec.msgpack.encode(entry, enc_hook=lambda array: (array.shape, array.tobytes())))
+        key = key_of(msgspec.msgpack.encode(entry, enc_hook=lambda array: (array.shape, array.tobytes())))
         if key not in self.scenarios:
             self.scenarios[key] = msgspec.to_builtins(entry, enc_hook=np.ndarray.tolist)
         return key
-
-
-def digest(data: bytes) -> str:
-    """A short key for some content."""
-    return hashlib.sha256(data).hexdigest()[:10]

@@ -89,7 +89,7 @@ def _baseline(text: str) -> Results:
     for target, packed in rows.recordings.items():
         try:
             room -= len(data := zlib.decompressobj().decompress(packed, max(room, 1)))
-            results.recordings |= msgspec.msgpack.decode(data, type=dict[str, Recording])
+            results.recordings |= {r.key: r for r in msgspec.msgpack.decode(data, type=list[Recording])}
         except (zlib.error, ValueError, msgspec.DecodeError):
             raise msgspec.ValidationError(f"the recorded numbers of {target} are damaged") from None
     return results
@@ -130,10 +130,10 @@ def baseline_bytes(results: Results) -> bytes:
     findings = [f for f in results.findings if f.status != "unsupported" or f.answer == NO_HARDWARE]
     findings.sort(key=lambda finding: finding.key)
     # Recordings of one target are alike, so they pack well together. One that several share stands once.
-    numbers: dict[str, dict[str, Recording]] = {}
+    numbers: dict[str, list[Recording]] = {}
     for key, target in {f.answer: f.target for f in reversed(findings) if f.is_recording}.items():
-        numbers.setdefault(target, {})[key] = results.recordings[key]
-    packed = {k: zlib.compress(msgspec.msgpack.encode(v, order="sorted"), 9) for k, v in numbers.items()}
+        numbers.setdefault(target, []).append(results.recordings[key])
+    packed = {k: zlib.compress(msgspec.msgpack.encode(v), 9) for k, v in numbers.items()}
     rows = ([*f.key, f.answer] + [f.status] * (f.status != _usual(f.trait)) for f in findings)
     head = ("format", "selection", "requested_paths", "environments", "revisions")
     parts = [

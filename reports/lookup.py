@@ -1,16 +1,15 @@
 """Finds findings by target and trait, and gives each its address in the report."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 
 from . import digest
-from .model import Finding, Results
+from .model import Finding, Results, key_of
 
 
 def anchor(*parts: object) -> str:
     """An element's id that depends only on what it is about, so that a link outlives the run."""
-    return "f" + hashlib.blake2s(repr(parts).encode(), digest_size=5).hexdigest()
+    return "f" + key_of(repr(parts).encode())
 
 
 class Lookup:

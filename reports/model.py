@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -22,6 +23,11 @@ AGREEMENT = "path-agreement"
 """The trait that compares a path with the target's first: `agrees` or `disagrees`."""
 NO_HARDWARE = "no-hardware"
 """The answer of an `unsupported` path that this machine cannot run."""
+
+
+def key_of(content: bytes) -> str:
+    """A short name for some content."""
+    return hashlib.sha256(content).hexdigest()[:10]
 
 
 class Gap(Struct, frozen=True, omit_defaults=True):
@@ -99,6 +105,10 @@ class Recording(Struct, frozen=True, array_like=True):
     """Whether a step wrote into its gradient."""
     values: bytes
     """Rows of little-endian float32: θ after the step (or a schedule's rate), then the row's tolerance."""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.values + bytes([self.altered]))
 
     def table(self) -> np.ndarray:
         """`values`, with the tolerance as the last column."""
