@@ -11,6 +11,8 @@ _TELLING = (
     *("boundary", "past-end", "period-multiplier", "warm-up-count", "cycle-timing", "staircase"),
 )
 """The traits that tell the members of a family apart."""
+_PLAIN = ("defaults", "wide", "every-path")
+"""The recordings that only repeat the plain one on another path or dtype."""
 _MOVES_WITH = {"tensorflow": ("keras",), "optax": ("jax",)}
 
 
@@ -161,6 +163,7 @@ def concerns(results: Results) -> list[Concern]:
         parent = split.get((f.environment, *f.key[:3]))
         if parent and (f is parent or f.trait in parent.about):
             topic = next(iter(parent.about), AGREEMENT).removeprefix("recording:").partition(":")[0]
+            topic = "plain" if topic.partition(",")[0] in _PLAIN else topic
         else:
             topic = {"unknown": "unknown", "error": f.detail}.get(f.status, f.kind)
         topics[f.target, topic].append(f)
@@ -199,7 +202,7 @@ def _cause(topic: str, findings: Sequence[Finding], results: Results) -> tuple[i
         return 1, fault, ""
     if first.status == "unknown":
         cases = few(sorted({f.kind for f in findings}))
-        return 2, "no known rule fits" + f" for {cases}" * (first.kind != "family"), first.target
+        return 2, "no known rule fits" + f" for {cases}" * (first.kind != "family"), first.detail
     verb = {"rejected": "cannot be built", "stopped": "was stopped"}.get(first.answer, first.answer)
     return 3, f"it {verb}", first.detail
 
