@@ -10,6 +10,8 @@ import numpy as np
 
 from .scenario import Info, Scenario, Trajectory, Unsupported
 
+USUAL_ARGUMENTS = ("model", "params", "parameters")
+
 
 @dataclass(frozen=True)
 class Sparse:
@@ -29,14 +31,19 @@ class Recipe:
 
     function: Any
 
+    @property
+    def wanted(self) -> list[str]:
+        """The arguments that it is given."""
+        return [
+            name
+            for name, option in inspect.signature(self.function).parameters.items()
+            if (option.default is option.empty or name in USUAL_ARGUMENTS)
+            and option.kind not in (option.VAR_POSITIONAL, option.VAR_KEYWORD)
+        ]
+
     def __call__(self, model: Any, parameters: Any) -> tuple[Any, Any]:
         """Returns the optimizer, and its scheduler or None."""
-        arguments = {}
-        for name, option in inspect.signature(self.function).parameters.items():
-            wanted = option.default is option.empty or name in ("model", "params", "parameters")
-            if wanted and option.kind not in (option.VAR_POSITIONAL, option.VAR_KEYWORD):
-                arguments[name] = model if name == "model" else parameters
-        made = self.function(**arguments)
+        made = self.function(**{name: model if name == "model" else parameters for name in self.wanted})
         is_pair = type(made) in (tuple, list) and len(made) == 2  # an optax optimizer is a named tuple
         return (made[0], made[1]) if is_pair else (made, None)
 

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .base import Adapter, Recipe
+from .base import USUAL_ARGUMENTS, Adapter, Recipe
 from .frameworks import Framework
 
 
@@ -104,6 +104,9 @@ def adopt(
         raise NotATarget(
             f"it returned a {type(made).__name__}, not an optimizer or an (optimizer, scheduler) pair"
         )
+    if failure and (others := [name for name in recipe.wanted if name not in USUAL_ARGUMENTS]):
+        hint = f"Only an argument called `model` gets a model: `{others[0]}` got the parameters"
+        raise RuntimeError(f"{type(failure).__name__}: {failure}. {hint}")
     raise failure or NotATarget("no framework is installed")
 
 

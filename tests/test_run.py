@@ -93,6 +93,37 @@ def test_the_family_of_an_optimizer_with_its_own_option_names(handwritten):
     optconform.assert_follows(Mine, family="rmsprop", epsilon="inside-root")
 
 
+def test_a_factory_that_makes_its_own_model():
+    import torch
+
+    def make(optimizer=torch.optim.SGD, **options):
+        layer = torch.nn.Linear(3, 5)
+        return optimizer(
+            [{"params": [layer.weight], "weight_decay": 0.5}, {"params": [layer.bias]}], **options
+        )
+
+    optconform.assert_follows(lambda: make(momentum=0.9), momentum_rule="rule-2", weight_decay="coupled")
+    optconform.assert_follows(
+        lambda: make(torch.optim.Adagrad, initial_accumulator_value=1), family="adagrad"
+    )
+
+
+def test_an_optimizer_that_keeps_its_options_as_attributes():
+    import torch
+
+    class Mine(torch.optim.Optimizer):
+        def __init__(self, params, lr, mu=0.9):
+            super().__init__(params, {})
+            self.lr, self.mu = lr, mu
+
+        def step(self):
+            for p in filter(lambda p: p.grad is not None, self.param_groups[0]["params"]):
+                velocity = self.state[p].setdefault("velocity", torch.zeros_like(p))
+                p.data -= velocity.mul_(self.mu).add_(p.grad, alpha=self.lr)
+
+    optconform.assert_follows(Mine, momentum_rule="rule-1")
+
+
 def test_own_targets_of_the_other_frameworks(repository):
     names = {
         "KerasMomentum": "rule-2",
