@@ -120,6 +120,8 @@ class TorchRun(Run):
             for option, value in own.items():
                 self.assign(group, option, group[self.rate] * value if option == "lr" else value)
         if scenario.scheduled and scenario.lr is not None:
+            if "lr" not in self.optimizer.param_groups[0]:
+                raise Unsupported("its parameter groups have no `lr` for a scheduler to set")
             table = [*scenario.lr.tolist(), 0.0]
             for group in self.optimizer.param_groups:
                 group["lr"] = group["initial_lr"] = 1.0

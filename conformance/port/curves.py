@@ -139,7 +139,7 @@ class Curve:
         if self.cycle:
             fading = f" at {self.cycle.fade:g} times the height" * (self.cycle.fade != 1)
             phases.append(f"repeating every {self.cycle.period * self.unit:,} steps{fading}")
-        return ", ".join(phases)
+        return ", ".join(phases) + f", advancing every {self.unit:,} steps" * (self.unit > 1)
 
 
 def allowance(t: np.ndarray, values: np.ndarray) -> np.ndarray:
