@@ -44,6 +44,8 @@ class Recipe:
     def __call__(self, model: Any, parameters: Any) -> tuple[Any, Any]:
         """Returns the optimizer, and its scheduler or None."""
         made = self.function(**{name: model if name == "model" else parameters for name in self.wanted})
+        if hasattr(made, "last_epoch") and hasattr(made, "optimizer"):  # a torch scheduler
+            return made.optimizer, made
         is_pair = type(made) in (tuple, list) and len(made) == 2  # an optax optimizer is a named tuple
         return (made[0], made[1]) if is_pair else (made, None)
 

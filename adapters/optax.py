@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import itertools
@@ -41,6 +42,7 @@ _STAND_INS = {
 }
 _EXTRAS = [(), ("value", "grad", "value_fn"), ("obj_fn",)]
 """What an update may need besides the gradient. Each is offered in turn, until it stops asking."""
+_BRANCHES: dict[tuple[Any, bool], bool] = {}
 _LAYERS = [
     ("hidden", "kernel"),
     ("hidden", "bias"),
@@ -78,8 +80,7 @@ class OptaxRun(Run):
         jax.config.update("jax_enable_x64", scenario.dtype == "float64")
         self.dtype, self.now, self.count = jnp.dtype(scenario.dtype), {}, 0  # type: ignore[var-annotated]
         self.paired = False
-        self.extras = iter(_EXTRAS)
-        self.given = next(self.extras)
+        self.given, *self.untried = _EXTRAS
         self.write(scenario.split(scenario.theta0))
         self.fixed = self.make({})
         self.state = self.fixed.init(self.params)
@@ -152,17 +153,29 @@ class OptaxRun(Run):
                 updates, state = transformation.update(gradients, state, params, **extras)
                 return optax.apply_updates(params, updates), state
             except (TypeError, ValueError) as error:
-                if not re.search(r"required (keyword|positional)|_fn|`?value`? ", str(error)):
+                asks = re.search(r"required (keyword|positional)|_fn|`?value`? ", str(error))
+                if not asks or not self.untried:
                     raise
-                if not (given := next(self.extras, None)):
-                    raise
-                self.given = given
+                self.given, *self.untried = self.untried
 
     def step(self, gradients: list[Any]) -> None:
         given = self.tree([self.tensor(g) for g in gradients])
-        with jax.disable_jit(self.scenario.path != "jit"):  # or each `cond` would be compiled at every step
-            self.params, self.state = self.update(given, self.state, self.params, self.now)
-        self.count += 1
+        arguments = given, self.state, self.params, self.now
+        if not self.thetas:
+            self.in_python = self.scenario.path != "jit" and self.branches(arguments)
+        with jax.disable_jit(self.in_python):
+            self.params, self.state = self.update(*arguments)
+        self.count += len(self.thetas) not in self.scenario.overflows
+
+    def branches(self, arguments: Any) -> bool:
+        """Whether a step has control flow. Outside `jit`, JAX would compile that anew at every step."""
+        key = self.target, bool(self.scenario.overflows)
+        if key not in _BRANCHES:
+            _BRANCHES[key] = True
+            with contextlib.suppress(Exception):  # the step itself says what is wrong
+                traced = jax.make_jaxpr(copy.copy(self).updated)(*arguments)
+                _BRANCHES[key] = bool(re.search(r"\b(cond|while|scan)\[", str(traced)))
+        return _BRANCHES[key]
 
     @functools.cached_property
     def options(self) -> dict[str, list[Any]]:

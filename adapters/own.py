@@ -98,7 +98,7 @@ def adopt(
         except Exception as error:
             failure = failure or error
             continue
-        if found := owner(made):
+        if not callable(made) and (found := owner(made)):  # a schedule is callable
             found.sample(recipe)
             return found, recipe
         raise NotATarget(

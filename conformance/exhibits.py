@@ -30,11 +30,11 @@ def add(subject: Subject, experiment: Experiment) -> None:
     kind: Any
     nesterov = hyper.get("nesterov", False)
     if probe is MAIN:
-        kind, curves = "weights", {"measured": (experiment.before - observed)[:, :6]}
+        kind, curves = "weights", {"measured": (experiment.before - observed)[:, :6] / experiment.scale}
         curves |= {rule: reference.step_weights(rule, lr, alpha, nesterov=nesterov) for rule in _RULES}
     elif probe.gradients == "steady":
-        kind, curves = "schedule", {"measured": observed[:, :1]}
-        g = scenario.gradients[:, :1]
+        kind, curves = "schedule", {"measured": observed[:, :1] / experiment.scale}
+        g = scenario.gradients[:, :1] / experiment.scale
         curves |= {rule: reference.trajectory(rule, [0], g, lr, alpha, nesterov=nesterov) for rule in _RULES}
     elif probe.gradients == "ravine" and not scenario.changes:
 

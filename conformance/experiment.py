@@ -14,11 +14,20 @@ from optconform.reference.traits import TRAITS
 from . import inputs, options, probes
 from .judge import Trial
 from .probes import Probe
-from .roles import Binding
+from .roles import CLIPS, Binding
 
 _SLOW_STEPS = 16
 """The length of a long probe on a path whose steps are dear."""
 _LANES = 24
+
+
+def _unclipped(info: Info, gradients: np.ndarray, counts: Any) -> float:
+    """A power of two that keeps gradients below where a recipe clips them. Recordings gate the clipping."""
+    limits = [limit for name in CLIPS if info.kind == "recipe" and (limit := info.options.get(name, 0)) > 0]
+    if not limits:
+        return 1.0
+    largest = np.sqrt((gradients**2 * counts).sum(axis=1).max())
+    return 2.0 ** min(0, math.floor(math.log2(min(limits) / largest)) - 1)
 
 
 class Experiment:
@@ -86,6 +95,8 @@ class Experiment:
         else:
             gradients = inputs.dyadic(4, steps, size)
             gradients[:, 0] = 1 if kind == "steady" else gradients[:, 0]
+        self.scale = _unclipped(info, gradients, 1 if lanes is None else np.bincount(lanes))
+        gradients = gradients * self.scale
         fields |= {
             "lr": {"any": lr, "inverse-time": inputs.inverse_time(steps), "own": None}[rates],
             **probe.fields,

@@ -25,6 +25,8 @@ ALIASES = {
     "weight_decay": ("weight_decay", "wd"),
     "maximize": ("maximize",),
 }
+CLIPS = ("clipvalue", "clipnorm", "global_clipnorm", "max_delta", "max_norm", "max_grad_norm", "clip")
+"""The options that may be a limit on gradients."""
 _ESSENTIAL = {"sgd": ("momentum",), "adagrad": ()}
 """Where they differ from the roles that have no neutral value."""
 _FLAGS = ("nesterov", "amsgrad", "centered")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..roles import CLIPS
 from .recipe import Recipe
 
 KINDS = {
@@ -12,7 +13,6 @@ KINDS = {
     "norm": "each tensor's norm is clipped to {:g}",
     "global": "the norm of all gradients together is clipped to {:g}",
 }
-_OPTIONS = ("clipvalue", "clipnorm", "global_clipnorm", "max_delta", "max_norm", "max_grad_norm", "clip")
 STAGES = ("clip", "clip_by_global_norm")
 """What `Info.extras` calls them."""
 
@@ -39,6 +39,6 @@ class Clip:
 
 def guesses(recipe: Recipe) -> Iterator[Clip]:
     """Each kind for each option that may be a limit. Only a trajectory says which it is."""
-    for option in _OPTIONS:
+    for option in CLIPS:
         if limit := max((value.peak for value in recipe.values.get(option, ())), default=0):
             yield from (Clip(option, kind, limit) for kind in KINDS)
