@@ -68,7 +68,7 @@ class Experiment:
         if kind == "main":
             is_sgd = self.binding.family.name == "sgd"
             kind, layout, steps = ("impulses", "impulses", 6) if is_sgd else ("fading", layout, steps)
-        if rates == "own" and probe is probes.MAIN:
+        if rates == "own" and probe is probes.MAIN and "momentum" in names:
             steps = probes.LONG  # its schedule may take that long to part the rules
         elif steps == probes.LONG and path.slow:
             steps = _SLOW_STEPS

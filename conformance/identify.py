@@ -55,6 +55,8 @@ class Study:
     """What is known so far about one optimizer."""
 
     binding: Binding
+    main: Trajectory
+    """The main probe's, from which the family was found."""
 
     def __init__(self, subject: Subject, seed: int) -> None:
         self.subject, self.seed, self.rates = subject, seed, "any"
@@ -90,7 +92,8 @@ class Study:
                 experiment.observe(trajectory)
                 trial, _ = self.judge(experiment, {}, ())
                 if trial.fitting and not trial.vacuous:
-                    self.binding, subject.family = experiment.binding, binding.family.name
+                    self.binding, self.main = experiment.binding, trajectory
+                    subject.family = binding.family.name
                     self.report(experiment, "family", trial.overall(subject.family))
                     return True
                 if experiment.binding is binding:
@@ -192,7 +195,8 @@ class Study:
         for probe in self.wanted(path, dtype):
             experiment = self.experiment(probe, self.binding, path, dtype)
             try:
-                trajectory = subject.play(experiment.scenario)
+                again = probe is MAIN and (path, dtype) == (subject.paths[0], "float32")
+                trajectory = self.main if again else subject.play(experiment.scenario)
             except Failed as failure:
                 own = [
                     t

@@ -31,4 +31,5 @@ def v1_recipe():
 def optax_recipe():
     import optax
 
-    return optax.sgd(optax.cosine_decay_schedule(0.1, 500), momentum=0.9)
+    sgd = optax.sgd(optax.cosine_decay_schedule(0.1, 500), momentum=0.9)
+    return optax.chain(optax.clip_by_global_norm(1.0), sgd)

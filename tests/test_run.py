@@ -134,9 +134,8 @@ def test_own_targets_of_the_other_frameworks(repository):
     expected = {f"{repository.as_posix()}/tests/own_targets.py:{name}": rule for name, rule in names.items()}
     results = optconform.run(*expected, record=False)
     assert rules(results) == {target: {("identified", rule)} for target, rule in expected.items()}
-    assert {f.answer for f in results.findings if f.trait == "confirmation" and f.dtype == "float32"} == {
-        "confirmed"
-    }
+    assert [f.label for f in results.findings if f.status in ("unknown", "error")] == []
+    assert {f.target for f in results.findings if f.answer == "confirmed"} == expected.keys()
 
 
 @pytest.mark.parametrize("rule", ["1", "2"])
