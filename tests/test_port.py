@@ -327,7 +327,7 @@ def fitted(model, epochs):
 keras.utils.set_random_seed(0)
 layers = keras.layers
 model = keras.Sequential([keras.Input((2,)), layers.Embedding(9, 4), layers.LayerNormalization(), layers.Dense(1)])
-model.compile(make(), "mse")
+model.compile(make(), "mae")
 halfway = fitted(model, 2)
 model.save("saved.keras")
 loaded = keras.models.load_model("saved.keras")

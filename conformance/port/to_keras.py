@@ -130,7 +130,9 @@ def _update_step(plan: Plan, uneven: set[str], own_core: bool, own_decay: bool, 
     lines += ["t = ops.cast(self.iterations + 1, theta.dtype)"] * update.reads(statements, "t")
     lines += ["later = ops.cast(self.iterations > 0, theta.dtype)"] * update.reads(statements, "later")
     if own_core or any(statement.name == "g" for statement in statements):
-        lines.append("g = ops.add(ops.zeros_like(theta), gradient)  # dense, even for an embedding")
+        lines.append(
+            "g = ops.add(ops.zeros(theta.shape, theta.dtype), gradient)  # dense, even for an embedding"
+        )
     for statement in statements:
         name, code = statement.name, statement.code
         if name in _SLOTS:
