@@ -147,7 +147,7 @@ class TorchRun(Run):
         if option.partition("[")[0] not in group:
             raise Unsupported(f"its parameter groups have no `{option}` to set")
         if self.scenario.path == "compile" and option == self.rate:
-            value = torch.tensor(value, dtype=torch.float64)  # a float would be compiled in
+            value = torch.tensor(value)  # a float would be compiled in
         group.update(signatures.join({option: value}, group))
 
     def members(self, group: dict[str, Any]) -> list[int]:

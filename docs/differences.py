@@ -36,9 +36,11 @@ for finding in results.findings:
 
 print(f"""# How today's frameworks differ
 
-Measured on the default path of {digest.versions(results)}. Only the traits on which frameworks differ are
-listed. Several answers in a cell belong to different members of the family, such as Adam and AdamW; `–` means
-that the framework cannot express the trait. [The rules](rules.md) says what each answer means.
+Measured with {digest.versions(results)}.
+
+Only the default path is shown, and only the traits on which frameworks differ.
+Several answers in a cell belong to different members of the family, such as Adam and AdamW.
+`–` means that the framework cannot express the trait. [The rules](rules.md) says what each answer means.
 
 This page is generated:
 

@@ -4,11 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 from markupsafe import Markup
 
 from . import digest, figures, scripts
 from .lookup import Lookup, anchor
 from .model import AGREEMENT, Cause, Change, Comparison, Finding, Gap
+
+_VISIBLE = 0.05
+"""Curves that are nearer than this share of their range are drawn as their difference."""
 
 _ADVICE = {
     "changed": "If your training has this case, runs from before and after will not match. Go back to the "
@@ -113,16 +117,18 @@ class Discrepancy:
         if not gap or not gap.observed_curve:
             return Markup()
         seen = self.seen + " (then not finite)" * (None in gap.observed_curve)
-        sides = [
-            (self.source, gap.expected_curve, "ink", "dashed"),
-            (seen, gap.observed_curve, "red", "joined"),
-        ]
+        pairs = list(zip(gap.expected_curve, gap.observed_curve, strict=False))[:99]
+        expected, observed = np.array(pairs, float).reshape(-1, 2).T
+        steps, label = gap.start + np.arange(len(pairs)), "rate" if self.is_rate else "θ"
+        with np.errstate(all="ignore"):
+            if pairs and np.abs(observed - expected).max() < _VISIBLE * np.ptp(expected):
+                expected, observed, label = 0 * expected, observed - expected, f"difference in {label}"
         curves = [
-            figures.Curve(name, range(gap.start, gap.start + len(values[:99])), values[:99], colour, style)
-            for name, values, colour, style in sides
+            figures.Curve(self.source, steps, expected, "ink", "dashed"),
+            figures.Curve(seen, steps, observed, "red", "joined"),
         ]
         description = digest.gap_sentence(gap, self.source, self.seen)
-        return figures.plot(description, curves, y_label="rate" if self.is_rate else "θ", mark=gap.step)
+        return figures.plot(description, curves, y_label=label, mark=gap.step)
 
 
 def _side(lookup: Lookup, name: str, finding: Finding) -> Side:
