@@ -53,8 +53,9 @@ class Explanation(Struct, frozen=True):
     @property
     def caveat(self) -> str:
         return (
-            f"Each difference was measured alone on a stand-in for your model: {self.problem}. Drift is the relative "
-            "distance between the final parameters. Take the order as a guide; your figures will differ."
+            f"Each difference was measured alone on a stand-in for your model: {self.problem}. "
+            "Drift is the relative distance between the final parameters. "
+            "Take the order as a guide; your figures will differ."
         )
 
 
