@@ -44,11 +44,11 @@ def moved(comparison: Comparison, targets: Iterable[str] = ()) -> str:
     """The releases on each side: all of them, or those behind `targets`."""
     old, new = (side.environments[0].versions for side in (comparison.old, comparison.new))
     known = {**comparison.old.targets, **comparison.new.targets}
-    own = [known[target].framework for target in targets if target in known]
+    chosen = list(targets)
+    own = [known[t].framework for t in chosen or {f.target for f in comparison.old.findings} if t in known]
     names = [name for framework in own for name in (framework, *_MOVES_WITH.get(framework, ()))]
-    sides = {
-        name: (old.get(name, "absent"), new.get(name, "absent")) for name in names or sorted({*old, *new})
-    }
+    names = names if chosen and names else sorted({*names, *new})
+    sides = {name: (old.get(name, "absent"), new.get(name, "absent")) for name in names}
     return ", ".join(
         f"{name} {' → '.join(dict.fromkeys(pair))}" for name, pair in sides.items() if set(pair) != {"absent"}
     )
