@@ -71,7 +71,7 @@ class Recorder:
         self.layout: dict[str, Any] = (
             {"shapes": model_shapes(2)} if self.info.kind == "recipe" else _LAYOUTS[0]
         )
-        self.inner_dtype = ""
+        self.inner_dtype, self.searches = "", False
 
     def find_layout(self) -> bool:
         """Records the defaults, on the first layout that the target takes."""
@@ -87,7 +87,7 @@ class Recorder:
                 if failure.fatal:
                     break
             else:
-                self.inner_dtype = trajectory.inner_dtype
+                self.inner_dtype, self.searches = trajectory.inner_dtype, trajectory.updates > 1
                 self.store("defaults", scenario, trajectory)
                 return True
         scenario, refusal = refusals[0]
@@ -170,9 +170,9 @@ class Recorder:
             near_one = (
                 k for k in options.settable(info) if type(v := info.options[k]) is float and 0.95 < v < 1
             )
-            yield case(
-                "every-path", chosen={**moving, **dict.fromkeys(near_one, 0.875)}, steps=_DEFAULT_STEPS
-            )
+            # So does a line search, once scripted gradients have given it a curvature that no loss has.
+            steps = _BRIEF_STEPS if self.searches else _DEFAULT_STEPS
+            yield case("every-path", chosen={**moving, **dict.fromkeys(near_one, 0.875)}, steps=steps)
         if path.traced:  # with a family, the probes have been here
             return
         if path != self.subject.paths[0]:
