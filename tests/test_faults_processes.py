@@ -67,6 +67,24 @@ def test_an_incomplete_run_does_not_look_complete(unruly):
     assert "incomplete" in project.run(2, "check", "--baseline", project.out / "results.json")
 
 
+@posix
+def test_a_reader_that_leaves_early_changes_neither_status_nor_files(project):
+    def close_the_pipe():
+        reader, writer = os.pipe()
+        os.dup2(writer, 1)
+        os.close(reader)
+
+    project.run(0, "run", "toy.Momentum", preexec_fn=close_the_pipe)
+    assert project.rules() == {"toy.Momentum": "rule-1"}
+
+
+def test_a_step_that_runs_out_of_disk_blames_no_release(gated):
+    toy = gated.site / "toy.py"
+    full = "def full(*_): raise OSError(28, 'No space left on device')\nMomentum.step = full\n"
+    toy.write_text(toy.read_text() + full)
+    assert "No space left" in gated.run(3, "check")
+
+
 def test_a_hang_is_stopped(project):
     printed = project.run(3, "run", "unruly.py:Hangs", "--timeout", "3")
     assert "no answer in 3" in printed
