@@ -34,6 +34,12 @@ def _at(tree: Any, params: Any, leaf: Leaf) -> Any:
     return tree
 
 
+def _links(value: Any) -> list[Any]:
+    """The members of a chain, without the names that a named chain gives them; or `value` alone."""
+    items = value if type(value) in (tuple, list) else [value]
+    return [item[1] if type(item) is tuple and len(item) == 2 else item for item in items]
+
+
 def _stages(function: Any, params: Any, leaf: Leaf) -> Iterator[Any]:
     """An update function, and those inside it that act on one tensor."""
     values = _values(function)
@@ -44,8 +50,7 @@ def _stages(function: Any, params: Any, leaf: Leaf) -> Iterator[Any]:
         values = {"inner": values["transforms"][_at(values["param_labels"], params, leaf)]}
     for name, value in values.items() if "inner_factory" not in values else ():
         if name not in ("init_fns", "mask", "mask_pytree", "step_size_fn"):
-            for item in value if type(value) in (tuple, list) else [value]:
-                item = item[1] if type(item) is tuple and len(item) == 2 else item  # in a named chain
+            for item in _links(value):
                 if inspect.isroutine(update := getattr(item, "update", item)):
                     yield from _stages(update, params, leaf)
 
@@ -57,10 +62,7 @@ def _numbers(function: Any, schedules: Any) -> dict[str, Any]:
         return values["numeric_hps"]
     found = {}
     for value in values.values():
-        for item in (
-            value.values() if type(value) is dict else value if type(value) in (tuple, list) else [value]
-        ):
-            item = item[1] if type(item) is tuple and len(item) == 2 else item
+        for item in _links(list(value.values()) if type(value) is dict else value):
             found.update(_numbers(getattr(item, "init", item), schedules))
     return found
 

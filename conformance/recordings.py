@@ -256,8 +256,9 @@ class Recorder:
         with np.errstate(over="ignore"):
             values = np.where(np.isnan(table), np.nan, table + 0.0).astype("<f4").tobytes()
         recording = Recording(rows.shape[1], stride, trajectory.altered, values)
-        self.subject.recordings[recording.key] = recording
-        self.subject.note(scenario, f"recording:{name}", "recorded", recording.key)
+        key = recording.key
+        self.subject.recordings[key] = recording
+        self.subject.note(scenario, f"recording:{name}", "recorded", key)
 
 
 def _recipe_rates(trajectory: Trajectory) -> np.ndarray:
