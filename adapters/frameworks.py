@@ -28,18 +28,29 @@ _ON_TF = {"KERAS_BACKEND": "tensorflow"}
 _NOT_TF = (*_DATA, "jax", "torch")
 
 FRAMEWORKS = [
-    Framework("torch.optim", "pytorch", ("torch",), "torch", "torch"),
-    Framework("tf.keras", "keras", ("tensorflow",), "tensorflow", "tensorflow", _ON_TF, _NOT_TF),
+    Framework("torch.optim", "pytorch.adapter", ("torch",), "torch", "torch"),
+    Framework("tf.keras", "keras.adapter", ("tensorflow",), "tensorflow", "tensorflow", _ON_TF, _NOT_TF),
     Framework("tf.compat.v1.train", "tf_v1", ("tensorflow",), "tensorflow", "tensorflow", _ON_TF, _NOT_TF),
-    Framework("keras", "keras", ("keras", "tensorflow"), "keras tensorflow", "tensorflow", _ON_TF, _NOT_TF),
-    Framework("keras", "keras", ("keras", "jax"), "keras jax", "keras on jax", {"KERAS_BACKEND": "jax"}),
     Framework(
-        "keras", "keras", ("keras", "torch"), "keras torch", "keras on torch", {"KERAS_BACKEND": "torch"}
+        "keras", "keras.adapter", ("keras", "tensorflow"), "keras tensorflow", "tensorflow", _ON_TF, _NOT_TF
     ),
-    Framework("tf_keras", "keras", ("tf_keras", "tensorflow"), "tf-keras", "tf_keras", _ON_TF, _NOT_TF),
-    Framework("optax", "optax", ("optax",), "optax", "optax"),
+    Framework(
+        "keras", "keras.adapter", ("keras", "jax"), "keras jax", "keras on jax", {"KERAS_BACKEND": "jax"}
+    ),
+    Framework(
+        "keras",
+        "keras.adapter",
+        ("keras", "torch"),
+        "keras torch",
+        "keras on torch",
+        {"KERAS_BACKEND": "torch"},
+    ),
+    Framework(
+        "tf_keras", "keras.adapter", ("tf_keras", "tensorflow"), "tf-keras", "tf_keras", _ON_TF, _NOT_TF
+    ),
+    Framework("optax", "optax.adapter", ("optax",), "optax", "optax"),
 ]
-OCTAVE = Framework("", "simplenn", (), "", "octave")
+OCTAVE = Framework("", "simplenn.adapter", (), "", "octave")
 
 
 def sharing(folder: str) -> dict[str, str]:

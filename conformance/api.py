@@ -8,13 +8,16 @@ from typing import Any
 import msgspec
 
 from optconform.reference.traits import TRAITS
-from optconform.reports import digest, files
+from optconform.reports import files, summary
 from optconform.reports.model import Comparison, Results
 
-from . import gate, interpreter, output, selection, selfcheck, waivers
+from . import output
 from .errors import BadInput, CannotMeasure
-from .measure import Settings, measure, measure_object, traits
-from .workers import Worker
+from .gate import compare as gate
+from .gate import waivers
+from .running import interpreter, selection, selfcheck
+from .running.measure import Settings, measure, measure_object, traits
+from .running.workers import Worker
 
 WAIVERS = "optconform-waivers.toml"
 """Is read from beside the baseline."""
@@ -71,7 +74,7 @@ def assert_follows(target: Any, **expected: str) -> None:
             for finding in wrong[:1]:
                 gap = finding.rivals.get(answer) or finding.gap
                 found = f"{finding.status}, {finding.answer}".removeprefix("identified, ")
-                where = digest.gap_sentence(gap) if gap and (gap.margin or 2) > 1 else ""
+                where = summary.gap_sentence(gap) if gap and (gap.margin or 2) > 1 else ""
                 complaints.append(
                     f"{finding.label}: expected {answer}, found {found}. {finding.detail} {where}"
                 )
@@ -89,7 +92,7 @@ def self_check(prefix: str, settings: Settings) -> list[tuple[str, str]]:
     chosen = [framework for framework in known if framework.prefix == prefix]
     if not chosen:
         raise BadInput(
-            f"There is no adapter {prefix!r}. Choose from: {digest.few((f.prefix for f in known), 99)}."
+            f"There is no adapter {prefix!r}. Choose from: {summary.few((f.prefix for f in known), 99)}."
         )
     python = interpreter.find(settings.python, settings.requirements, {n for f in chosen for n in f.needs})
     framework = next((f for f in chosen if set(f.needs) <= python.installed), chosen[0])

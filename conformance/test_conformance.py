@@ -3,7 +3,7 @@
 import pytest
 
 from optconform.documented import DOCUMENTED, FAULTS, Fault
-from optconform.reports import digest
+from optconform.reports import summary
 from optconform.reports.model import AGREEMENT, Finding, Results
 
 _MOMENTUM = [target for target, answers in DOCUMENTED.items() if answers["family"] == "sgd"]
@@ -53,7 +53,7 @@ def test_no_new_fault(optconform_results: Results, target: str) -> None:
         if (
             set(finding.about) - known
             if finding.kind == AGREEMENT
-            else digest.is_amiss(finding, optconform_results)
+            else summary.is_amiss(finding, optconform_results)
         )
     ]
     assert not wrong, _told(wrong)
@@ -73,7 +73,7 @@ def test_known_fault(
     request.applymarker(
         pytest.mark.xfail(reason=fault.reason, strict=version.startswith(f"{fault.release}."))
     )
-    wrong = [finding for finding in findings if digest.is_amiss(finding, results)]
+    wrong = [finding for finding in findings if summary.is_amiss(finding, results)]
     assert not wrong, _told(wrong)
 
 

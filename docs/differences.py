@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from optconform.reports import digest, files
+from optconform.reports import files, summary
 
 COLUMNS = {
     "torch.": "torch",
@@ -36,7 +36,7 @@ for finding in results.findings:
 
 print(f"""# How today's frameworks differ
 
-Measured with {digest.versions(results)}.
+Measured with {summary.versions(results)}.
 
 Only the default path is shown, and only the traits on which frameworks differ.
 Several answers in a cell belong to different members of the family, such as Adam and AdamW.

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from xml.etree import ElementTree
 
-from . import digest
+from . import summary
 from .model import Comparison, Results
 from .terminal import printable
 
@@ -23,12 +23,12 @@ def render(results: Results, comparison: Comparison | None = None) -> bytes:
     noted: dict[str, list[str]] = defaultdict(list)
     if comparison:
         for cause in comparison.failures:
-            lines = [cause.title, *digest.explain(cause, comparison)]
+            lines = [cause.title, *summary.explain(cause, comparison)]
             for target in {change.finding.target for change in cause.changes}:
                 changed[target] += lines + [f"To accept: {comparison.accept}"] * bool(comparison.accept)
-    for row in digest.rows(results):
+    for row in summary.rows(results):
         noted[row.target].append(f"{row.version}: {row.family} {row.rule}")
-    for concern in digest.concerns(results):
+    for concern in summary.concerns(results):
         for target in {finding.target for finding in concern.findings}:
             noted[target] += [concern.title, concern.sentence]
     for target in sorted({*changed, *(finding.target for finding in results.findings)}):

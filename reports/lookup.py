@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from . import digest
+from . import summary
 from .model import Finding, Results, key_of
 
 
@@ -54,7 +54,7 @@ class Lookup:
 
     def is_fault(self, finding: Finding) -> bool:
         """Whether it is unexplained, raised, or has an answer that no framework intends."""
-        return digest.is_amiss(finding, self.results)
+        return summary.is_amiss(finding, self.results)
 
     def holders(self, findings: Sequence[Finding], answers: Sequence[Sequence[Finding]]) -> list[str]:
         """The targets of `findings`, with a release or paths where that target also has other `answers`."""
@@ -65,6 +65,6 @@ class Lookup:
         return [
             place[0]
             + f" in {self.release(*place)}" * (place[0] in divided and len(self.results.environments) > 1)
-            + f" on {digest.few(on)}" * (place in others)
+            + f" on {summary.few(on)}" * (place in others)
             for place, on in paths.items()
         ]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from . import digest
+from . import summary
 from .model import Comparison, Results
 from .terminal import printable
 
@@ -30,21 +30,21 @@ def _section(title: str, items: Iterable[list[str]]) -> Iterator[str]:
 
 
 def _lines(results: Results, comparison: Comparison | None) -> Iterator[str]:
-    yield f"## optconform: {_text(digest.headline(results, comparison))}\n"
-    yield _text(digest.moved(comparison) if comparison else digest.versions(results))
+    yield f"## optconform: {_text(summary.headline(results, comparison))}\n"
+    yield _text(summary.moved(comparison) if comparison else summary.versions(results))
     yield from _section("Could not finish", ([problem] for problem in results.problems))
     if comparison:
         if comparison.failures and comparison.accept:
             yield f"\nTo accept the changes:\n\n    {' '.join(printable(comparison.accept).splitlines())}"
         yield from _section(
-            "Changed", ([c.title, *digest.explain(c, comparison)] for c in comparison.failures)
+            "Changed", ([c.title, *summary.explain(c, comparison)] for c in comparison.failures)
         )
         yield from _section("Waived", ([cause.title, cause.waiver] for cause in comparison.waived))
         yield from _section("Waivers that match nothing", ([waiver] for waiver in comparison.stale_waivers))
         yield from _section("Notices", ([cause.title] for cause in comparison.notices))
         return
-    yield from _section("Needs attention", ([c.title, c.sentence] for c in digest.concerns(results)))
-    if rows := digest.rows(results):
+    yield from _section("Needs attention", ([c.title, c.sentence] for c in summary.concerns(results)))
+    if rows := summary.rows(results):
         yield "\n### Rules\n\n| target | version | family | rule |\n|---|---|---|---|"
     for row in rows[:_MOST]:
         yield f"| {' | '.join(map(_text, (row.target, row.version, row.family, row.rule)))} |"

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from . import digest
+from . import summary
 from .model import Number
 from .terminal import printable
 
@@ -129,13 +129,13 @@ class Port(Struct):
         """What the proof covered, and what it found."""
         if not (proof := self.proof):
             return []
-        covered = f"all {digest.count(self.steps, 'step')}."
+        covered = f"all {summary.count(self.steps, 'step')}."
         if proof.verified < self.steps:
             covered = (
                 f"{proof.verified:,} of {self.steps:,} steps, in {proof.stretches:,} stretches that cover "
                 "the start, the end and every change of phase. Add --verify-all for the rest."
             )
-        residual, bound, margin = (digest.number(n, 2) for n in (proof.residual, proof.bound, proof.margin))
+        residual, bound, margin = (summary.number(n, 2) for n in (proof.residual, proof.bound, proof.margin))
         return [
             f"The original and ported.py ran in their own frameworks, in float64, for {covered}",
             f"{'Worst' if proof.matches else 'First failing'} residual: {residual} against a bound of "
@@ -186,12 +186,12 @@ def show(console: Console, ported: Port) -> None:
 
 def warm() -> None:
     """Imports what the page needs, so that it can be done while a worker is busy."""
-    from . import figures, pages  # noqa: F401
+    from .html import figures, pages  # noqa: F401
 
 
 def render(ported: Port) -> str:
     """The text of the port's `report.html`."""
-    from . import figures, pages
+    from .html import figures, pages
 
     def plot(description: str, series: list[Series], label: str, logarithmic: bool = False) -> Any:
         curves = [

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from . import digest
+from . import summary
 from .model import Comparison, Results
 
 _MOST = 12
@@ -34,27 +34,27 @@ def show(console: Console, results: Results, comparison: Comparison | None = Non
         if len(items) > most:
             say(f"- … and {len(items) - most} more, in the report")
 
-    if not comparison and (rows := digest.rows(results)):
+    if not comparison and (rows := summary.rows(results)):
         table = Table("target", "version", "family", "rule", "error", "confirmed", box=None, pad_edge=False)
         for column in table.columns:
             column.overflow = "fold"
         for row in rows:
-            error = "" if row.error is None else digest.number(row.error, 2)
+            error = "" if row.error is None else summary.number(row.error, 2)
             cells = (row.target, row.version, row.family, row.rule, error, row.confirmed)
             table.add_row(*(Text(printable(cell)) for cell in cells))
         console.print(table)
         say()
-    say(digest.headline(results, comparison), "bold")
-    if releases := digest.moved(comparison) if comparison else digest.versions(results):
+    say(summary.headline(results, comparison), "bold")
+    if releases := summary.moved(comparison) if comparison else summary.versions(results):
         say(f"Versions: {releases}")
     if comparison:
-        failures = [[cause.title, *digest.explain(cause, comparison)] for cause in comparison.failures]
+        failures = [[cause.title, *summary.explain(cause, comparison)] for cause in comparison.failures]
         section("Changed", failures, "red", most=len(failures))
         section("Waived", [[cause.title, f"Reason: {cause.waiver}"] for cause in comparison.waived], "")
         section("Waivers that match nothing", [[waiver] for waiver in comparison.stale_waivers], "yellow")
         section("Notices", [[cause.title] for cause in comparison.notices], "")
     else:
-        section("Needs attention", [[c.title, c.sentence] for c in digest.concerns(results)], "yellow")
+        section("Needs attention", [[c.title, c.sentence] for c in summary.concerns(results)], "yellow")
     section("Could not finish", [[problem] for problem in results.problems], "red")
     if comparison and comparison.failures and comparison.accept and not results.problems:
         say(f"\nTo accept these changes, run:\n    {comparison.accept}")

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optconform import inputs
-from optconform.judge import Fit, Trial
+from optconform.probing import inputs
+from optconform.probing.judge import Fit, Trial
 from optconform.reference.bounded import PRECISIONS, Bounded
 from optconform.reference.engine import Rule, predict
 from optconform.reference.families import FAMILIES

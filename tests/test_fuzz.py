@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from rich.console import Console
 from zoo.project import Project
 
-from optconform import api, gate, waivers
+from optconform import api
 from optconform.errors import BadInput
+from optconform.gate import compare as gate
+from optconform.gate import waivers
 from optconform.reports import files, html, junit, markdown, table, terminal
 
 WAIVERS = b'[[waiver]]\ntarget = "toy.*"\ntrait = "recording:*"\nreason = "we set the rate"\n'

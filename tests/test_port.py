@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from optconform import interpreter, selection
 from optconform.errors import BadInput
-from optconform.measure import Settings
 from optconform.port import api, logs, source
 from optconform.port.request import DESTINATIONS, Request
 from optconform.reports import porting
-from optconform.workers import Worker
+from optconform.running import interpreter, selection
+from optconform.running.measure import Settings
+from optconform.running.workers import Worker
 
 HEADS = {
     "torch": """

@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from optconform.reports import files, scripts
+from optconform.reports import files
 from optconform.reports.lookup import Lookup
 from optconform.reports.model import Gap, Target
+from optconform.reports.repro import scripts
 
 RUNNER = """
 import contextlib, io, json, sys

@@ -5,9 +5,10 @@ import re
 
 import pytest
 
-from optconform import identify, probes, selection
-from optconform.subject import Subject
-from optconform.workers import InProcess
+from optconform.probing import identify, probes
+from optconform.running import selection
+from optconform.running.subject import Subject
+from optconform.running.workers import InProcess
 
 SGD, RMSPROP, LION = (f"tf.keras.optimizers.{name}" for name in ("SGD", "RMSprop", "Lion"))
 OLD_PYTHON = ["--python", os.environ.get("PYTHON_3_10", "python3.10"), "--with", "numpy<2"]

@@ -4,15 +4,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from optconform import output
 from optconform.adapters.frameworks import Framework
-from optconform.reports import digest, porting
+from optconform.errors import BadInput, CannotMeasure
+from optconform.reports import porting
 from optconform.reports.porting import Port, Proof
+from optconform.reports.summary import count, few
+from optconform.running import interpreter, selection
+from optconform.running.measure import Settings
+from optconform.running.subject import LOAD, Subject
+from optconform.running.workers import Channel, Failed, Worker
 
-from .. import interpreter, output, selection
-from ..errors import BadInput, CannotMeasure
-from ..measure import Settings
-from ..subject import LOAD, Subject
-from ..workers import Channel, Failed, Worker
 from . import (
     builtin,
     explain,
@@ -160,14 +162,14 @@ def _no_port(ran: Original) -> str:
         return f"The recipe's optimizer cannot take a plain step ({ran.refusal}). {_SCOPE}"
     if (ran.theta == ran.course.thetas[: len(ran.theta)]).all():
         return "The recipe never moves its parameters in these steps, so there is no rule to port."
-    options = f" It has: {digest.few(ran.lost, 12)}." if ran.lost else ""
+    options = f" It has: {few(ran.lost, 12)}." if ran.lost else ""
     return f"No known rule accounts for the steps that the recipe takes. {_SCOPE}{options}"
 
 
 def _origin(request: Request) -> str:
     log = f", with the rates of {request.lr_file.name}" if request.lr_file else ""
     epoch = f" in epochs of {request.epoch:,}" * (request.epoch > 1)
-    return f"From {Path(request.recipe).name}, for {digest.count(request.steps, 'step')}{epoch}{log}."
+    return f"From {Path(request.recipe).name}, for {count(request.steps, 'step')}{epoch}{log}."
 
 
 def _prove(ported: Port, drawn: Plan, ran: Original, there: Side, timeout: float) -> None:

@@ -5,14 +5,14 @@ from typing import Any
 
 from optconform.adapters.frameworks import Framework
 from optconform.adapters.scenario import Info
+from optconform.errors import CannotMeasure
+from optconform.probing import probes
+from optconform.probing.identify import Known, Study
+from optconform.probing.judge import Answers
+from optconform.probing.roles import Binding
+from optconform.running.subject import Subject
+from optconform.running.workers import Channel
 
-from .. import probes
-from ..errors import CannotMeasure
-from ..identify import Known, Study
-from ..judge import Answers
-from ..roles import Binding
-from ..subject import Subject
-from ..workers import Channel
 from .original import Original
 
 _NAMES = {

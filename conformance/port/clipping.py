@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..roles import CLIPS
+from optconform.probing.roles import CLIPS
+
 from .recipe import Recipe
 
 KINDS = {

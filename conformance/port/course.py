@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from optconform.adapters.scenario import Info, Scenario
+from optconform.probing.roles import Binding
 from optconform.reference.bounded import PRECISIONS, Bounded
 from optconform.reference.engine import OFF, Events, Rule, as_float32, predict
+from optconform.running.subject import Subject
 
-from ..roles import Binding
-from ..subject import Subject
 from .clipping import Clip
 from .curves import SINGLE, allowance
 from .recipe import SHAPES, SIZES, Recipe

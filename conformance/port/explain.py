@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from optconform.probing.judge import number
 from optconform.reference.engine import OFF, Rule, descend
 from optconform.reference.traits import TRAITS
 from optconform.reports.porting import Effect, Explanation
 
-from ..judge import number
 from . import standin
 from .original import Original
 from .plan import Plan

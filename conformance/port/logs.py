@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from optconform.reports import digest
+from optconform.errors import BadInput
+from optconform.reports import summary
 from optconform.reports.files import read_text
-
-from ..errors import BadInput
 
 LARGEST = 128 * 2**20
 _HEADER_WITHIN = 50
@@ -70,7 +69,7 @@ def read(path: Path, steps: int, steps_per_epoch: int | None = None, column: str
         rates = np.repeat(rates[kept], length)
     times, rates = times[times < steps], rates[times < steps]
     if not rates.any():
-        raise BadInput(f"{path} has no rate above 0 within the first {digest.count(steps, 'step')}.")
+        raise BadInput(f"{path} has no rate above 0 within the first {summary.count(steps, 'step')}.")
     return Log(times, rates, notes, _gap(path, times, steps))
 
 
@@ -146,7 +145,7 @@ def _series(
     header: list[str], rows: Iterator[Row], clock: int | None, column: str | None
 ) -> tuple[str, dict[int, float], bool, bool]:
     """The rate column's name and value at each time, whether a row overrode one, and whether any is at 0."""
-    columns, names = _rate_columns(header, column), digest.few(filter(None, header), 12)[:600]
+    columns, names = _rate_columns(header, column), summary.few(filter(None, header), 12)[:600]
     if not columns and column:
         raise BadInput(f"it has no column {column!r}. Its columns are: {names}")
     if not columns:
@@ -173,6 +172,6 @@ def _series(
         raise BadInput(f"its column {header[columns[0]][:80]!r} holds no rate")
     first, *others = series.values()
     if any(other[1] != first[1] for other in others):
-        choices = digest.few((repr(name[:80]) for name, _, _ in series.values()), 12)
+        choices = summary.few((repr(name[:80]) for name, _, _ in series.values()), 12)
         raise BadInput(f"several columns could be the rate: {choices}. Choose one with --lr-column")
     return *first, has_zero

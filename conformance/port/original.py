@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from optconform.probing.identify import Study
+from optconform.probing.judge import Answers, Fit
+from optconform.probing.roles import ALIASES, Binding
 from optconform.reference.bounded import value_of
 from optconform.reference.engine import Family, Rule
 from optconform.reference.traits import TRAITS
+from optconform.running.workers import Failed
 
-from ..identify import Study
-from ..judge import Answers, Fit
-from ..roles import ALIASES, Binding
-from ..workers import Failed
 from . import clipping
 from .course import Course, counts_for
 from .recipe import Recipe

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from optconform.adapters.frameworks import Framework
+from optconform.probing.judge import Fit, number
 from optconform.reports.porting import Proof
+from optconform.running.subject import Subject
+from optconform.running.workers import Channel
 
-from ..judge import Fit, number
-from ..subject import Subject
-from ..workers import Channel
 from .masks import TENSORS
 from .original import Original
 from .plan import Plan

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from optconform.adapters.scenario import Scenario, model_shapes
+from optconform.errors import BadInput
+from optconform.running.subject import Subject
 
-from ..errors import BadInput
-from ..subject import Subject
 from .curves import SINGLE, Curve, allowance
 from .fitting import fit, shortened
 from .logs import Log

@@ -4,8 +4,8 @@ import keyword
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import selection
-from ..errors import BadInput
+from optconform.errors import BadInput
+from optconform.running import selection
 
 MOST_STEPS = 5_000_000
 DESTINATIONS = {"torch": "torch.optim", "keras": "keras", "optax": "optax"}

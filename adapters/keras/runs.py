@@ -1,0 +1,359 @@
+"""Takes the steps of a Keras optimizer, on each backend and path."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import tempfile
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from .. import signatures
+from ..base import Run, Sparse
+from ..scenario import Scenario, Unsupported
+
+if TYPE_CHECKING:
+    from .adapter import KerasAdapter
+
+_LOSS_SCALE = 8.0
+_MANY = 100
+
+
+class KerasRun(Run):
+    """Steps with `apply_gradients`. A subclass for each backend supplies the tensors."""
+
+    events: ClassVar = {"scheduled", "changes", "missing", "rows", "overflows", "resume", "jump"}
+
+    def __init__(self, target: Any, scenario: Scenario, adapter: KerasAdapter) -> None:
+        super().__init__(target, scenario)
+        self.adapter, self.keras = adapter, adapter.keras
+        self.mode = scenario.path.rpartition("-")[2]
+        if self.mode in ("function", "xla", "fit", "jit") and scenario.changes:
+            raise Unsupported("a traced step fixes every option but the rate")
+        self.build(scenario.split(scenario.theta0))
+
+    def tensor(self, values: np.ndarray) -> Any:
+        return self.keras.ops.convert_to_tensor(values, self.scenario.dtype)
+
+    def variable(self, values: np.ndarray, name: str) -> Any:
+        return self.keras.Variable(self.tensor(values), dtype=self.scenario.dtype, name=name)
+
+    def build(self, tensors: list[np.ndarray]) -> None:
+        scenario, keras = self.scenario, self.keras
+        rate = self.adapter.table(scenario.lr) if scenario.scheduled else None
+        self.model = None
+        if self.is_recipe:
+            self.model = self.adapter.model(len(tensors[0]), scenario.dtype)
+            self.params = [weight for layer in self.model.layers for weight in layer.weights]
+            self.write(tensors)
+            self.optimizer, self.companion = self.target(self.model, list(self.params))
+            if self.stepped and scenario.lr is None:
+                scenario = self.scenario = dataclasses.replace(scenario, lr=self.by_callback())
+            if scenario.lr is not None:
+                self.take_over_rate(rate)
+        else:
+            if self.mode == "fit" or scenario.resume.endswith("file"):
+                self.model = self.adapter.holder([list(tensor.shape) for tensor in tensors], scenario.dtype)
+                self.params = self.model.weights
+                self.write(tensors)
+            else:
+                self.params = [self.variable(tensor, f"p{i}") for i, tensor in enumerate(tensors)]
+            flat = signatures.with_rate(self.target, scenario, rate)
+            self.optimizer = signatures.construct(self.target, flat, {"keras": keras})
+        self.inner = self.optimizer
+        if scenario.overflows:
+            self.optimizer = keras.mixed_precision.LossScaleOptimizer(self.inner, initial_scale=_LOSS_SCALE)
+        self.prepare()
+        self.fixed = self.read_options() if self.is_recipe else {}
+
+    def prepare(self) -> None:
+        """Makes the optimizer's state, so that a trace makes no variable, and forgets any earlier trace."""
+        if self.adapter.is_keras_3:
+            if not self.optimizer.built:
+                self.optimizer.build(self.params)
+        else:
+            (getattr(self.inner, "_create_all_weights", None) or getattr(self.inner, "build", id))(
+                self.params
+            )
+        self.traced: Any = None
+
+    @property
+    def stepped(self) -> bool:
+        """Whether a recipe came with a callback that sets the rate."""
+        return isinstance(self.companion, self.keras.callbacks.LearningRateScheduler)
+
+    def by_callback(self) -> np.ndarray:
+        """The rate that the recipe's callback sets for each step."""
+        scenario, rates = self.scenario, []
+        epochs = np.array(scenario.clock) // scenario.period
+        self.model.compile(self.optimizer, "mse")  # type: ignore[union-attr]
+        self.companion.set_model(self.model)
+        for epoch in range(epochs[-1] + 1):
+            self.companion.on_epoch_begin(epoch)
+            rates.append(self.optimizer.learning_rate.numpy().item())
+        return np.array(rates)[epochs]
+
+    def extras(self) -> list[str]:
+        """`Info.extras` of a recipe."""
+        found = [self.optimizer] * hasattr(self.optimizer, "inner_optimizer")
+        found += [
+            getattr(param, name, None) for param in self.params for name in ("regularizer", "constraint")
+        ]
+        if not self.stepped and self.companion is not self.schedule():
+            found.append(self.companion)
+        return sorted({type(thing).__name__ for thing in found if thing is not None})
+
+    def take_over_rate(self, schedule: Any) -> None:
+        """Replaces a recipe's own rate or schedule."""
+        if schedule is None:
+            schedule = (
+                self.keras.Variable(1.0) if self.adapter.is_keras_3 else self.variable(np.ones(()), "rate")
+            )
+        if hasattr(self.optimizer, "_hyper"):
+            self.optimizer._hyper["learning_rate"] = schedule
+        else:
+            getattr(self.optimizer, "inner_optimizer", self.optimizer)._learning_rate = schedule
+
+    def read(self) -> list[np.ndarray]:
+        return [self.keras.ops.convert_to_numpy(param) for param in self.params]
+
+    def write(self, tensors: list[np.ndarray]) -> None:
+        for param, tensor in zip(self.params, tensors):
+            param.assign(self.tensor(tensor))
+
+    def set(self, option: str, value: float) -> None:
+        setattr(self.inner, "learning_rate" if option == "lr" else option, value)
+
+    def gradient(self, gradient: Any) -> Any:
+        # These backends hand Keras a dense gradient for an embedding.
+        return self.tensor(gradient.dense if isinstance(gradient, Sparse) else gradient)
+
+    def step(self, gradients: list[Any]) -> None:
+        scale = (
+            float(self.optimizer.scale_loss(1.0)) if self.adapter.is_keras_3 else 1
+        )  # Keras 2 takes them unscaled
+        self.apply([None if g is None else self.gradient(g if scale == 1 else g * scale) for g in gradients])
+
+    def apply(self, gradients: list[Any]) -> None:
+        self.optimizer.apply_gradients([pair for pair in zip(gradients, self.params) if pair[1].trainable])
+
+    def read_options(self) -> dict[str, Any]:
+        optimizer = getattr(self.inner, "inner_optimizer", self.inner)
+        names = signatures.options(type(optimizer))
+        values: dict[str, Any] = {name: getattr(optimizer, name, None) for name in names}
+        values = signatures.numbers(
+            {k: v.numpy().item() if hasattr(v, "numpy") else v for k, v in values.items()}
+        )
+        values.pop("learning_rate", None)
+        if "weight_decay" in values and hasattr(optimizer, "_use_weight_decay"):
+            decays = [param.trainable and optimizer._use_weight_decay(param) for param in self.params]
+            values["weight_decay"] = [values["weight_decay"] * decayed for decayed in decays]
+        return values
+
+    def schedule(self) -> Any:
+        """A recipe's rate as a function of the step, or None if it is constant."""
+        optimizer = getattr(self.inner, "inner_optimizer", self.inner)
+        rate = getattr(optimizer, "_hyper", {}).get(
+            "learning_rate", getattr(optimizer, "_learning_rate", None)
+        )
+        return rate if isinstance(rate, self.keras.optimizers.schedules.LearningRateSchedule) else None
+
+    def settings(self) -> dict[str, Any]:
+        schedule = self.schedule()
+        rate = schedule(self.inner.iterations) if schedule else self.inner.learning_rate
+        rate = float(rate.numpy() if hasattr(rate, "numpy") else rate)
+        return {**self.fixed, "lr": [rate * param.trainable for param in self.params]}
+
+    def rates(self) -> dict[str, np.ndarray]:
+        steps, schedule = self.scenario.steps, self.schedule()
+        settings = {
+            name: np.broadcast_to(np.array(value, float), (steps, np.size(value)))
+            for name, value in self.settings().items()
+        }
+        if schedule or self.scenario.lr is not None:
+            rates = self.tabulate(schedule, steps) if self.scenario.lr is None else self.scenario.lr
+            settings["lr"] = np.outer(rates, [param.trainable for param in self.params])
+        return settings
+
+    def tabulate(self, schedule: Any, steps: int) -> Any:
+        return [float(self.adapter.eagerly(schedule, self.adapter.counter(k))) for k in range(steps)]
+
+    def resume(self, method: str) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            if method == "set_weights":
+                variables = self.optimizer.variables
+                values = [np.array(v.numpy()) for v in (variables() if callable(variables) else variables)]
+                self.build(self.read())
+                self.optimizer.set_weights(values)
+            elif method == "checkpoint":
+                self.checkpoint(os.path.join(folder, "saved"))
+            else:
+                self.through_file(method, folder)
+
+    def checkpoint(self, file: str) -> None:
+        raise NotImplementedError
+
+    def through_file(self, method: str, folder: str) -> None:
+        assert self.model
+        self.model.compile(self.optimizer, "mse")
+        if method == "weights-file":
+            self.model.save_weights(file := os.path.join(folder, "saved.weights.h5"))
+            self.build(self.read())
+            self.model.compile(self.optimizer, "mse")
+            self.model.load_weights(file)
+        else:
+            self.model.save(
+                file := os.path.join(folder, "saved.keras" if self.adapter.is_keras_3 else "saved.h5")
+            )
+            classes = [type(self.optimizer), type(self.model.layers[-1])]
+            self.model = self.keras.models.load_model(file, {cls.__name__: cls for cls in classes})
+            self.params = self.model.weights
+            self.optimizer = self.inner = self.model.optimizer
+            self.prepare()
+
+    @property
+    def counter(self) -> Any:
+        counter = getattr(self.inner, "_iterations", None)
+        return self.inner.iterations if counter is None else counter
+
+    def jump(self, steps: int) -> None:
+        self.counter.assign_add(steps)
+
+
+class TensorFlowRun(KerasRun):
+    """Eagerly, in a `tf.function`, under XLA, or through `model.fit`."""
+
+    @property
+    def tf(self) -> Any:
+        return self.adapter.backend
+
+    def tensor(self, values: np.ndarray) -> Any:
+        return self.tf.constant(values.astype(self.tf.as_dtype(self.scenario.dtype).as_numpy_dtype))
+
+    def variable(self, values: np.ndarray, name: str) -> Any:
+        if self.adapter.is_keras_3:
+            return super().variable(values, name)
+        return self.tf.Variable(self.tensor(values), name=name)
+
+    def read(self) -> list[np.ndarray]:
+        return [param.numpy() for param in self.params]
+
+    def write(self, tensors: list[np.ndarray]) -> None:
+        for param, tensor in zip(self.params, tensors):
+            (param.value if self.adapter.is_keras_3 else param).assign(self.tensor(tensor), read_value=False)
+
+    def gradient(self, gradient: Any) -> Any:
+        if not isinstance(gradient, Sparse):
+            return self.tensor(gradient)
+        rows, shape = self.tf.constant(gradient.rows, "int32"), self.tf.constant(gradient.dense.shape)
+        return self.tf.IndexedSlices(self.tensor(gradient.values), rows, shape)
+
+    def apply(self, gradients: list[Any]) -> None:
+        if self.mode in ("function", "xla") and not self.traced:
+            self.traced = self.tf.function(super().apply, jit_compile=self.mode == "xla", autograph=False)
+        (self.traced or super().apply)(gradients)
+
+    def loop(self) -> None:
+        if self.mode == "fit":
+            self.fit()
+        elif self.mode == "function" and self.scenario.steps > _MANY:
+            self.loop_in_graph()
+        else:
+            super().loop()
+
+    def loop_in_graph(self) -> None:
+        """All steps in one call, as `steps_per_execution` takes them."""
+        tf, scenario, shapes = self.tf, self.scenario, [param.shape for param in self.params]
+        lanes = np.arange(len(scenario.theta0)) if scenario.lanes is None else scenario.lanes
+        self.schedules = self.rates() if self.is_recipe and scenario.counts is None else {}
+
+        def tensors(block: np.ndarray, k: Any) -> list[Any]:
+            parts = tf.split(
+                tf.gather(self.tensor(block)[k], lanes), [int(np.prod(shape)) for shape in shapes]
+            )
+            return [tf.reshape(part, shape) for part, shape in zip(parts, shapes)]
+
+        def step(k: Any) -> Any:
+            if scenario.counts is not None:
+                self.counter.assign(tf.constant(scenario.counts, self.counter.dtype)[k])
+            if scenario.thetas is not None:
+                for param, tensor in zip(self.params, tensors(scenario.thetas, k)):
+                    param.assign(tensor)
+            if scenario.lr is not None:
+                rate = self.inner.learning_rate
+                rate.assign(tf.constant(scenario.lr, rate.dtype)[k])
+            scale = self.optimizer.scale_loss if self.adapter.is_keras_3 else tf.identity
+            KerasRun.apply(self, [scale(gradient) for gradient in tensors(scenario.gradients, k)])
+            return tf.concat([tf.reshape(param, [-1]) for param in self.params], 0)
+
+        each = functools.partial(tf.map_fn, step, parallel_iterations=1, fn_output_signature=scenario.dtype)
+        self.thetas = tf.function(lambda: each(tf.range(scenario.steps)), autograph=False)().numpy()
+
+    def fit(self) -> None:
+        scenario, run = self.scenario, self
+        if scenario.missing or scenario.rows or scenario.overflows or scenario.resume:
+            raise Unsupported("the `fit` path takes only dense gradients, with no events")
+
+        class Hooks(self.keras.callbacks.Callback):  # type: ignore[name-defined]
+            def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+                run.before(batch)
+
+            def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+                run.after()
+
+        # The model's output is x · θ, so the gradient of a one-row batch is that row.
+        model = self.adapter.holder(self.params, scenario.dtype) if self.is_recipe else self.model
+        assert model
+        model.compile(self.optimizer, lambda _, output: output)
+        rows = self.tensor(scenario.gradients[:, slice(None) if scenario.lanes is None else scenario.lanes])
+        batches = self.tf.data.Dataset.from_tensor_slices((rows[:, None], rows[:, None, :1]))
+        model.fit(batches, callbacks=[Hooks()], shuffle=False, verbose=0)
+
+    def tabulate(self, schedule: Any, steps: int) -> Any:
+        def rate(step: Any) -> Any:
+            return self.tf.cast(schedule(step), "float64")
+
+        each = functools.partial(self.tf.map_fn, rate, fn_output_signature="float64")
+        return self.tf.function(lambda: each(self.tf.range(steps, dtype="int64")))().numpy()
+
+    def checkpoint(self, file: str) -> None:
+        self.tf.train.Checkpoint(optimizer=self.optimizer, params=self.params).write(file)
+        self.build(self.read())
+        self.tf.train.Checkpoint(optimizer=self.optimizer, params=self.params).read(file).expect_partial()
+
+
+class JaxRun(KerasRun):
+    """Eagerly, or with `stateless_apply` under `jit`, as `model.fit` does."""
+
+    def build(self, tensors: list[np.ndarray]) -> None:
+        self.adapter.backend.config.update("jax_enable_x64", self.scenario.dtype == "float64")
+        super().build(tensors)
+
+    def apply(self, gradients: list[Any]) -> None:
+        if self.mode != "jit":
+            return self.adapter.eagerly(super().apply, gradients)
+        self.traced = self.traced or self.adapter.backend.jit(self.optimizer.stateless_apply)
+        state, params = (
+            [v.value for v in variables] for variables in (self.optimizer.variables, self.params)
+        )
+        params, state = self.traced(state, gradients, params)
+        for variable, value in zip([*self.params, *self.optimizer.variables], [*params, *state]):
+            variable.assign(value)
+
+
+class TorchRun(KerasRun):
+    """Keras's own foreach code for torch."""
+
+    def read(self) -> list[np.ndarray]:
+        return [param.value.detach().cpu().double().numpy() for param in self.params]
+
+    def apply(self, gradients: list[Any]) -> None:
+        given = [(g, g.clone()) for g in gradients if g is not None]
+        with self.adapter.backend.no_grad():
+            super().apply(gradients)
+        self.altered = self.altered or not all(now.equal(then) for now, then in given)
+
+
+RUNS = {"tensorflow": TensorFlowRun, "jax": JaxRun, "torch": TorchRun}

@@ -1,0 +1,117 @@
+"""torch.optim: its optimizers and schedulers, and what each offers."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import signatures
+from ..base import Adapter, Recipe, is_a, members
+from ..scenario import REQUIRED, Info, Path, Scenario, model_shapes
+from .runs import PATHS, SchedulerRun, TorchRun, sample_model
+
+_schedulers = torch.optim.lr_scheduler
+_SCHEDULERS = (getattr(_schedulers, "LRScheduler", _schedulers._LRScheduler), _schedulers.ReduceLROnPlateau)
+_LR = "torch.optim.lr_scheduler"
+_STAND_INS = {
+    "lr_lambda": "lambda step: 1 - step / 64",
+    "schedulers": f"[{_LR}.ConstantLR(optimizer, 0.75, 2), {_LR}.ConstantLR(optimizer, 0.25, 2), "
+    f"{_LR}.ExponentialLR(optimizer, 0.875)]",
+}
+
+
+class Descent(torch.optim.Optimizer):
+    def __init__(self, params: Any, lr: float = 1.0) -> None:
+        super().__init__(params, {"lr": lr})
+
+    def step(self) -> None:
+        for group in self.param_groups:
+            for param in group["params"]:
+                param.data -= group["lr"] * param.grad
+
+
+def _has_groups(target: Any, options: dict[str, Any], rate: str) -> bool:
+    """False for a hand-written optimizer that keeps its rate as an attribute."""
+    required = {name: 0.5 for name, default in options.items() if default == REQUIRED}
+    with contextlib.suppress(Exception):
+        made = target([torch.zeros(2, 2, requires_grad=True)], **required)
+        return rate in made.param_groups[0] or rate not in vars(made)
+    return True
+
+
+class TorchAdapter(Adapter):
+    def versions(self) -> dict[str, str]:
+        return {"torch": str(torch.__version__)}
+
+    def targets(self) -> dict[str, Any]:
+        found = members("torch.optim", torch.optim, ["", "lr_scheduler", "swa_utils"])
+        bases = (torch.optim.Optimizer, _SCHEDULERS[0])
+        return {name: target for name, target in found.items() if self.owns(target) and target not in bases}
+
+    def owns(self, thing: Any) -> bool:
+        return is_a(thing, (torch.optim.Optimizer, *_SCHEDULERS))
+
+    def sample(self, recipe: Recipe) -> Any:
+        model = sample_model(2)
+        return recipe(model, list(model.parameters()))[0]
+
+    def describe(self, target: Any) -> Info:
+        if isinstance(target, Recipe):
+            blank = Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))
+            run = TorchRun(target, blank)
+            groups = [group["params"] for group in run.optimizer.param_groups]
+            hooks = [
+                getattr(run.optimizer, f"_optimizer_step_{when}_hooks", None) for when in ("pre", "post")
+            ]
+            return Info(
+                "recipe",
+                "torch",
+                {name: max(values) for name, values in run.settings().items()},
+                self.paths({}),
+                ["state_dict"],
+                rate="lr",
+                stepped=run.scheduler is not None,
+                extras=["a step hook"] * any(hooks)
+                + ["a group that has no tensor of the stand-in model"] * (not all(groups)),
+                adaptive=isinstance(run.scheduler, _schedulers.ReduceLROnPlateau),
+            )
+        options = {name: value for name, value in signatures.options(target).items() if name != "optimizer"}
+        if is_a(target, _SCHEDULERS):
+            resumes = ["state_dict"] + ["last_epoch"] * ("last_epoch" in options)
+            composed = ["SequentialLR", "ChainedScheduler"]
+            return Info("schedule", "torch", options, [Path("default")], resumes, _STAND_INS, composed)
+        options = signatures.options(target, skip=1)
+        rate = signatures.rate_option(options)
+        return Info(
+            "optimizer",
+            "torch",
+            options,
+            self.paths(options),
+            ["state_dict", "deepcopy"],
+            groups=_has_groups(target, options, rate),
+            rate=rate,
+        )
+
+    def paths(self, options: dict[str, Any]) -> list[Path]:
+        return [
+            Path(
+                name,
+                traced=name == "compile",
+                on_request=name.startswith(("compile", "cuda")),
+                available=not name.startswith("cuda") or torch.cuda.is_available(),
+            )
+            for name, flags in PATHS.items()
+            if flags.keys() <= options.keys() and (name != "compile" or hasattr(torch, "compiler"))
+        ]
+
+    def start(self, target: Any, scenario: Scenario) -> Any:
+        return (SchedulerRun if is_a(target, _SCHEDULERS) else TorchRun)(target, scenario)
+
+    def control(self) -> Any:
+        return Descent
+
+
+ADAPTER = TorchAdapter

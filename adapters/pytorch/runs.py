@@ -1,0 +1,341 @@
+"""Takes the steps of a torch optimizer on each kernel, and of a scheduler."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import inspect
+import io
+import itertools
+from collections import OrderedDict
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from .. import signatures
+from ..base import Run, Sparse
+from ..scenario import Scenario, Trajectory, Unsupported
+
+_schedulers = torch.optim.lr_scheduler
+PATHS: dict[str, dict[str, bool]] = {
+    "default": {},
+    "foreach": {"foreach": True},
+    "fused": {"fused": True},
+    "compile": {},
+    "cuda": {},
+    "cuda-single": {"foreach": False},
+    "cuda-fused": {"fused": True},
+}
+_LOSS_SCALE = 8.0
+
+
+def sample_model(width: int) -> Any:
+    nn = torch.nn
+    layers = OrderedDict(
+        hidden=nn.Linear(width, width), norm=nn.LayerNorm(width), output=nn.Linear(width, width)
+    )
+    return nn.Sequential(layers)
+
+
+def _graft(optimizer: Any, params: list[Any]) -> None:
+    """Where a recipe made a model of its own, gives each of `params` the place of its likest tensor."""
+    groups = optimizer.param_groups
+    held = [(param, group) for group in groups for param in group["params"]]
+    if {id(param) for param, _ in held} & set(map(id, params)):
+        return
+
+    def kind(param: Any) -> int:
+        """On a scale of likeness: a weight, a norm's scale, a norm's bias, any other bias."""
+        return 0 if param.ndim > 1 else 4 if (param == 1).all() else 6 if not param.any() else 7
+
+    for group in groups:
+        group["params"] = []
+    states = {id(param): optimizer.state.pop(param, {}) for param, _ in held}
+    for index, (param, wanted) in enumerate(zip(params, (0, 7, 4, 6, 0, 7))):
+        like, group = min(held if index < 4 else held[::-1], key=lambda pair: abs(kind(pair[0]) - wanted))
+        group["params"].append(param)
+        for name, value in copy.deepcopy(states[id(like)]).items():  # some constructors fill the state
+            fits = name != "step" and getattr(value, "shape", None) == like.shape
+            optimizer.state[param][name] = torch.full_like(param, value.max().item()) if fits else value
+
+
+def _saved(state: Any) -> Any:
+    """`state` after a trip through a file."""
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    trusted = {"weights_only": False} if "weights_only" in inspect.signature(torch.load).parameters else {}
+    return torch.load(file, **trusted)
+
+
+def _advance(scheduler: Any, step: int) -> bool:
+    """Steps a scheduler. False once it has run out of steps, which some say by raising."""
+    needs_metric = isinstance(scheduler, _schedulers.ReduceLROnPlateau)
+    try:
+        scheduler.step(*[1 + 1 / min(step + 1, 4)] * needs_metric)
+    except (ValueError, ZeroDivisionError):
+        if step == 0:
+            raise
+        return False
+    return True
+
+
+class TorchRun(Run):
+    events: ClassVar = {"scheduled", "changes", "groups", "missing", "rows", "overflows", "resume", "jump"}
+
+    def __init__(self, target: Any, scenario: Scenario) -> None:
+        super().__init__(target, scenario)
+        self.device = "cuda" if scenario.path.startswith("cuda") else "cpu"
+        self.dtype = getattr(torch, scenario.dtype)
+        torch.default_generator.manual_seed(0)
+        self.build(scenario.split(scenario.theta0))
+        self.scaler = None
+        if scenario.overflows:
+            if not hasattr(getattr(torch, "amp", None), "GradScaler"):
+                raise Unsupported("this release scales losses only on CUDA")
+            self.scaler = torch.amp.GradScaler(self.device, init_scale=_LOSS_SCALE)
+
+    def tensor(self, values: np.ndarray) -> Any:
+        return torch.from_numpy(values).to(self.device, self.dtype, copy=True)
+
+    def build(self, tensors: list[np.ndarray]) -> None:
+        scenario, self.scheduler = self.scenario, None
+        if self.is_recipe:
+            model = sample_model(len(tensors[0])).to(self.device, self.dtype)
+            self.params = list(model.parameters())
+            self.write(tensors)
+            self.optimizer, scheduler = self.target(model, list(self.params))
+            _graft(self.optimizer, self.params)
+            self.scheduler = scheduler if scenario.lr is None or scenario.shares else None
+        else:
+            self.params = [torch.nn.Parameter(self.tensor(tensor)) for tensor in tensors]
+            groups = [{"params": [param]} for param in self.params] if scenario.groups else self.params
+            flat = {**signatures.with_rate(self.target, scenario), **PATHS[scenario.path]}
+            self.optimizer = signatures.construct(self.target, flat, {"torch": torch}, groups)
+        getattr(self.optimizer, "train", bool)()  # schedule-free optimizers step only in that mode
+        holders = self.optimizer.param_groups[0], vars(self.optimizer)
+        self.rate = next(filter(None, map(signatures.rate_option, holders)), "lr")
+        for group, own in zip(self.optimizer.param_groups, scenario.groups):
+            for option, value in own.items():
+                self.assign(group, option, group[self.rate] * value if option == "lr" else value)
+        if scenario.scheduled and scenario.lr is not None:
+            if "lr" not in self.optimizer.param_groups[0]:
+                raise Unsupported("its parameter groups have no `lr` for a scheduler to set")
+            table = [*scenario.lr.tolist(), 0.0]
+            for group in self.optimizer.param_groups:
+                group["lr"] = group["initial_lr"] = 1.0
+            self.scheduler = _schedulers.LambdaLR(self.optimizer, lambda step: table[step])
+        closure = inspect.signature(type(self.optimizer).step).parameters.get("closure")
+        self.needs_closure = closure is not None and closure.default is closure.empty
+        self.compiled = None
+        if scenario.path == "compile":
+            torch.compiler.reset()
+            self.compiled = torch.compile(lambda: self.optimizer.step())
+
+    def read(self) -> list[np.ndarray]:
+        wide = self.dtype if self.dtype == torch.float64 else torch.float32
+        return [param.detach().to("cpu", wide).numpy() for param in self.params]
+
+    def write(self, tensors: list[np.ndarray]) -> None:
+        for param, tensor in zip(self.params, tensors):
+            param.data.copy_(torch.from_numpy(tensor))
+
+    def assign(self, group: dict[str, Any], option: str, value: Any) -> None:
+        option = self.rate if option == "lr" else option
+        group = group if option.partition("[")[0] in group else vars(self.optimizer)
+        if option.partition("[")[0] not in group:
+            raise Unsupported(f"its parameter groups have no `{option}` to set")
+        if self.scenario.path == "compile" and option == self.rate:
+            value = torch.tensor(value)  # a float would be compiled in
+        group.update(signatures.join({option: value}, group))
+
+    def members(self, group: dict[str, Any]) -> list[int]:
+        """Which of the tensors a group trains."""
+        held = set(map(id, group["params"]))
+        return [index for index, param in enumerate(self.params) if id(param) in held and param.requires_grad]
+
+    def set(self, option: str, value: float) -> None:
+        for index, group in enumerate(self.optimizer.param_groups):
+            own = self.scenario.groups[index] if self.scenario.groups else {}
+            if self.scenario.shares:
+                own = {"lr": max([self.scenario.shares[i] for i in self.members(group)], default=0)}
+            self.assign(group, option, value * own.get("lr", 1) if option == "lr" else value)
+
+    def step(self, gradients: list[Any]) -> None:
+        scale = float(self.scaler.scale(torch.ones((), device=self.device))) if self.scaler else 1
+        given = []
+        for param, gradient in zip(self.params, gradients):
+            if isinstance(gradient, Sparse):
+                rows = torch.from_numpy(gradient.rows)[None].to(self.device)
+                param.grad = torch.sparse_coo_tensor(rows, self.tensor(gradient.values), param.shape)
+            elif gradient is None or not param.requires_grad:
+                param.grad = None
+            else:
+                param.grad = self.tensor(gradient * scale if self.scaler else gradient)
+                given.append((param.grad, param.grad.clone()))
+        with self.watching():
+            if self.scaler:
+                self.scaled_step()
+            elif self.needs_closure:
+                self.optimizer.step(self.closure())
+            else:
+                (self.compiled or self.optimizer.step)()
+                self.altered = self.altered or not all(torch.equal(now, then) for now, then in given)
+
+    def loop(self) -> None:
+        scenario, advanced = self.scenario, 0
+        for k, count in enumerate(scenario.clock):
+            while self.scheduler and advanced < count // scenario.period:
+                if not _advance(self.scheduler, advanced):
+                    return
+                advanced += 1
+            self.before(k)
+            self.step(self.gradients(k))
+            self.after()
+
+    def skip(self, steps: int) -> None:
+        with contextlib.suppress(Unsupported):  # SGD counts nothing
+            self.jump(steps)
+
+    def scaled_step(self) -> None:
+        # This fills memory that was never written with NaN, so a kernel that reads it fails on every run.
+        was_on = torch.are_deterministic_algorithms_enabled()
+        torch._C._set_deterministic_algorithms(True)
+        try:
+            assert self.scaler
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        finally:
+            torch._C._set_deterministic_algorithms(was_on)
+
+    def closure(self) -> Any:
+        """A bowl around θ, whose gradient there is the scripted one."""
+        starts = [(p, p.detach().clone(), p.grad) for p in self.params if p.grad is not None]
+        calls = itertools.count(1)
+
+        def loss() -> Any:
+            total, self.updates = 0, max(self.updates, next(calls))
+            for param, start, gradient in starts:
+                moved = param.detach() - start
+                param.grad = moved + gradient
+                total += (moved * (moved / 2 + gradient)).sum()
+            return total
+
+        return loss
+
+    def watching(self) -> Any:
+        # Until torch 1.13 a mode had a metaclass, and could not be entered.
+        if not self.scenario.watch or type(getattr(torch.overrides, "TorchFunctionMode", None)) is not type:
+            return contextlib.nullcontext()
+        run = self
+
+        class Watch(torch.overrides.TorchFunctionMode):
+            def __torch_function__(
+                self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+            ) -> Any:
+                result = function(*args, **(kwargs or {}))
+                if getattr(result, "dtype", None) in (torch.bfloat16, torch.float16):
+                    run.inner_dtype = str(result.dtype).partition(".")[2]
+                return result
+
+        return Watch()
+
+    def settings(self) -> dict[str, Any]:
+        own = {}
+        for group in self.optimizer.param_groups:
+            values = {**group, "params": None, "lr": float(group.get(self.rate, "nan"))}
+            own.update(dict.fromkeys(map(id, group["params"]), signatures.numbers(values)))
+        first = next(iter(own.values()))
+        # A tensor that the recipe leaves out, or freezes, stands still as if its rate were 0.
+        each = [own[id(p)] if id(p) in own and p.requires_grad else {**first, "lr": 0.0} for p in self.params]
+        return {name: [values.get(name, 0) for values in each] for name in first}
+
+    def rates(self) -> dict[str, np.ndarray]:
+        settings = {name: np.array([each], float) for name, each in self.settings().items()}
+        groups, steps, period = self.optimizer.param_groups, self.scenario.steps, self.scenario.period
+        first, moved = [dict(group) for group in groups], {}  # type: ignore[var-annotated]
+        for k in range(-(-steps // period) if self.scheduler else 0):
+            if k and not _advance(self.scheduler, k - 1):
+                break
+            for index, group in enumerate(groups):
+                for name, value in group.items():
+                    value = float(value) if name == self.rate else value  # a tensor is filled in place
+                    if (index, name) in moved:
+                        moved[index, name].append(value)
+                    elif name == self.rate or value is not first[index].get(name, value):
+                        moved[index, name] = [first[index][name]] * k + [value]
+        for (index, name), values in moved.items():
+            table = np.repeat(np.array(values, float).reshape(len(values), -1), period, axis=0)[:steps]
+            names = signatures.flatten({"lr" if name == self.rate else name: values[0]})
+            for key, column in zip(names, table.T):
+                settings[key] = settings[key] + np.zeros((len(table), 1))
+                settings[key][:, self.members(groups[index])] = column[:, None]
+        return settings
+
+    def resume(self, method: str) -> None:
+        if method == "deepcopy":
+            self.params, self.optimizer = copy.deepcopy((self.params, self.optimizer))
+            return
+        states = _saved([part.state_dict() for part in (self.optimizer, self.scheduler) if part])
+        self.build(self.read())
+        for group in self.optimizer.param_groups:
+            if self.rate in group:  # a resumed run is built with another rate than it had come to
+                group[self.rate] = group[self.rate] * 2
+        for part, state in zip(filter(None, (self.optimizer, self.scheduler)), states):
+            part.load_state_dict(state)
+
+    def jump(self, steps: int) -> None:
+        holders = [*self.optimizer.state.values(), *self.optimizer.param_groups]
+        counters = [(holder, name) for holder in holders for name in ("step", "t", "count") if name in holder]
+        if not counters:
+            raise Unsupported("its state has no step counter")
+        for holder, name in counters:
+            holder[name] = holder[name] + steps
+
+
+class SchedulerRun:
+    """A scheduler over two groups. The columns are the two rates, then the first group's momentum."""
+
+    def __init__(self, target: Any, scenario: Scenario) -> None:
+        self.target, self.scenario = target, scenario
+        self.build()
+
+    def build(self, saved: Any = None, **more: Any) -> None:
+        groups = [{"params": [torch.zeros(1, requires_grad=True)], "lr": lr} for lr in (0.5, 0.25)]
+        self.optimizer = optimizer = torch.optim.SGD(groups, lr=0.5, momentum=0.5)
+        if saved:
+            optimizer.load_state_dict(saved)
+        first = [optimizer] * (next(iter(signatures.options(self.target))) != "schedulers")
+        warm_up = _schedulers.LinearLR(optimizer, 0.25, 1, 4) if self.scenario.compose else None
+        namespace = {"torch": torch, "optimizer": optimizer}
+        self.scheduler = signatures.construct(
+            self.target, {**self.scenario.options, **more}, namespace, *first
+        )
+        if self.scenario.compose == "SequentialLR":
+            self.scheduler = _schedulers.SequentialLR(optimizer, [warm_up, self.scheduler], [4])
+        elif self.scenario.compose == "ChainedScheduler":
+            self.scheduler = _schedulers.ChainedScheduler([warm_up, self.scheduler])
+
+    def play(self) -> Trajectory:
+        rows, wanted = [], set(self.scenario.clock)
+        for k in range(max(wanted) + 1):
+            if self.scenario.resume and k == self.scenario.steps // 3:
+                self.resume(k)
+            if k in wanted:
+                first, second = self.optimizer.param_groups
+                rows.append([float(first["lr"]), float(second["lr"]), first["momentum"]])
+                self.optimizer.step()
+            if not _advance(self.scheduler, k):
+                break
+        return Trajectory(np.array(rows))
+
+    def resume(self, step: int) -> None:
+        saved = _saved(self.optimizer.state_dict())
+        if self.scenario.resume == "last_epoch":
+            self.build(saved, last_epoch=step - 1)
+            return
+        state = _saved(self.scheduler.state_dict())
+        self.build()
+        self.optimizer.load_state_dict(saved)
+        self.scheduler.load_state_dict(state)

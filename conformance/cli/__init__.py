@@ -1,0 +1,50 @@
+"""The command line. It parses and prints, and imports the rest only once a command runs."""
+
+import gc
+import signal
+import sys
+
+import click
+
+from optconform.errors import BadInput, CannotMeasure
+
+from . import gating, porting
+
+_COMMANDS = [gating.run, gating.check, gating.diff, gating.report, gating.self_check, porting.port]
+
+
+@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="optconform")
+def commands() -> None:
+    """Measures which update rule an optimizer follows, and fails CI when a release changes it.
+
+    A TARGET is a dotted name (torch.optim.SGD), a glob over those ('tf.keras.*'), your own file.py:name or
+    module:name, or the path of a simpleNN sgd.m.
+
+    Exit status: 0 fine; 1 behaviour changed, or no port matches; 2 bad usage or input; 3 something could
+    not be loaded or finished.
+    """
+
+
+def main() -> None:
+    """Runs a command, and exits with its status."""
+    gc.set_threshold(200_000)  # libraries and findings are many objects, and nearly all stay to the end
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        status = commands(standalone_mode=False, prog_name="optconform")
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except click.Abort:
+        click.echo("Interrupted before the run was complete.", err=True)
+        status = 130
+    except (BadInput, CannotMeasure) as error:
+        click.echo(f"Error: {error}", err=True)
+        status = error.exit_status
+    except OSError as error:
+        click.echo(f"Error: {error}", err=True)
+        status = CannotMeasure.exit_status
+    gc.freeze()  # or Python would search them all for garbage on its way out
+    sys.exit(status)

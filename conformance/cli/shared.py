@@ -1,0 +1,120 @@
+"""The options and the printing that the commands share."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from optconform.errors import CannotMeasure
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from optconform.reports.model import Comparison, Results
+    from optconform.running.measure import Settings
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+OUT = click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    default="optconform-out",
+    metavar="DIR",
+    help="Where the report and the other files go.  [default: optconform-out]",
+)
+WAIVERS = click.option(
+    "--waivers",
+    type=FILE,
+    help="Changes to let through.  [default: optconform-waivers.toml by the baseline]",
+)
+ENVIRONMENT = [
+    click.option("--python", metavar="EXE", help="Measure this interpreter, which need not have optconform."),
+    click.option(
+        "--with",
+        "requirements",
+        multiple=True,
+        metavar="REQUIREMENT",
+        help="Measure with this installed in a cached throwaway layer. Repeatable.",
+    ),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, 86400, min_open=True),
+        default=30.0,
+        metavar="SECONDS",
+        help="How long one short scenario may take.  [default: 30]",
+    ),
+    click.option("--verbose", is_flag=True, help="Show what the frameworks and your code print."),
+]
+MEASURING = [
+    click.argument("targets", nargs=-1, metavar="[TARGET]..."),
+    *ENVIRONMENT,
+    click.option(
+        "--path",
+        "paths",
+        multiple=True,
+        type=click.Choice(["compile", "cuda"]),
+        help="Also measure torch.compile, or CUDA. Repeatable.",
+    ),
+    OUT,
+]
+
+
+def each(options: list[Any]) -> Callable[[Any], Any]:
+    return lambda command: functools.reduce(lambda f, option: option(f), reversed(options), command)
+
+
+@contextlib.contextmanager
+def measuring(**options: Any) -> Iterator["Settings"]:
+    """The settings for a measurement, whose progress shows on standard error."""
+    from rich.console import Console
+    from rich.text import Text
+
+    from optconform import output
+    from optconform.running.measure import Settings
+
+    console = Console(stderr=True)
+    live = console.is_terminal and not options["verbose"]
+    with console.status("Starting") if live else contextlib.nullcontext() as status:
+
+        def progress(message: str) -> None:
+            if status:
+                status.update(Text(message))
+            elif options["verbose"] or not message.startswith("Measuring"):
+                click.echo(f"{message} …", err=True)
+
+        yield Settings(progress=progress, idle=output.warm, **options)
+
+
+@contextlib.contextmanager
+def printing() -> Iterator["Console"]:
+    """Standard output. A reader that leaves early, as `head` does, changes neither files nor exit status."""
+    from rich.console import Console
+
+    with contextlib.suppress(BrokenPipeError, SystemExit):  # which of the two depends on Rich's version
+        yield Console(width=None if sys.stdout.isatty() else 200)
+
+
+def say(text: str) -> None:
+    with printing() as console:
+        console.out(text, highlight=False)
+
+
+def finish(out: Path, results: "Results", comparison: "Comparison | None", status: int, *inputs: Path) -> int:
+    """Prints the answer, then writes the files."""
+    from optconform import output
+    from optconform.reports import terminal
+
+    with printing() as console:
+        terminal.show(console, results, comparison)
+    if not results.findings and not comparison:
+        return status
+    try:
+        output.write_reports(out, results, comparison, inputs)
+    except CannotMeasure as error:
+        click.echo(f"Error: {error}", err=True)
+        return 1 if status == 1 else error.exit_status
+    say(f"\nReport: {out / 'report.html'}")
+    return status

@@ -1,0 +1,1 @@
+"""Compares a run with a baseline, and says what changed."""

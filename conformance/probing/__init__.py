@@ -1,0 +1,1 @@
+"""Probes, the roles of options, the judge, and the identification of a rule."""

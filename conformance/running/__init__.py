@@ -1,0 +1,1 @@
+"""Which targets, which interpreter, and the workers that play their scenarios."""

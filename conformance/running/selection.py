@@ -1,0 +1,152 @@
+"""Turns the targets that a user typed into work for each kind of worker."""
+
+import difflib
+import fnmatch
+import importlib.metadata
+import importlib.util
+import os
+import re
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from optconform.adapters.frameworks import FRAMEWORKS, OCTAVE, Framework
+from optconform.errors import BadInput
+
+from .interpreter import Interpreter
+
+EVERYTHING = "*"
+_EXAMPLES = "torch.optim.SGD, 'tf.keras.*', train.py:make_optimizer or path/to/sgd.m"
+
+
+def frameworks() -> list[Framework]:
+    """The built-in frameworks, then those that other packages add through an entry point."""
+    added = []
+    for entry in sorted(importlib.metadata.entry_points(group="optconform.adapters"), key=lambda e: e.name):
+        spec = importlib.util.find_spec(entry.module)
+        if not spec or not spec.origin:
+            raise BadInput(
+                f"The adapter entry point `{entry.name}` names {entry.module}, which is not installed."
+            )
+        package = entry.name.partition(".")[0]
+        added.append(Framework(entry.name, spec.origin, (package,), package, entry.name))
+    return [*FRAMEWORKS, *added]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One target to measure."""
+
+    name: str
+    frameworks: list[Framework]
+    source: str | None = None
+
+
+@dataclass
+class Host:
+    """The work for one kind of worker."""
+
+    name: str
+    env: dict[str, str]
+    frameworks: list[Framework] = field(default_factory=list)
+    """Those whose targets must be discovered."""
+    jobs: deque[Job] = field(default_factory=deque)
+    many: bool = False
+    """Whether a glob may match many targets here."""
+    discovered: bool = False
+    workers: int = 0
+
+
+def is_own(target: str) -> bool:
+    return ":" in target or target.endswith(".m")
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether a target's name is among those that `pattern` asks for."""
+    if is_own(pattern) or is_own(name):
+        return name == pattern
+    return fnmatch.fnmatchcase(name, pattern)
+
+
+def tidy(targets: Sequence[str]) -> list[str]:
+    """Each target once, spelled so that a baseline made on one system serves on another."""
+    spelled = (re.sub(r"^(\./)+", "", target.strip().replace(os.sep, "/")) for target in targets)
+    return list(dict.fromkeys(spelled))
+
+
+def reaches(pattern: str, framework: Framework) -> bool:
+    head, prefix = re.split(r"[*?\[]", pattern)[0], framework.prefix + "."
+    return not is_own(pattern) and (head.startswith(prefix) or (head != pattern and prefix.startswith(head)))
+
+
+def check_spelling(patterns: Sequence[str], known: Sequence[Framework], remembered: Collection[str]) -> None:
+    """Refuses what cannot be a target, before anything slow has started."""
+    for pattern in patterns:
+        file = pattern if pattern.endswith(".m") else pattern.rpartition(":")[0]
+        if pattern.endswith(".py"):
+            raise BadInput(
+                f"Say which class or function of {pattern} to measure, as in {pattern}:make_optimizer."
+            )
+        if file.endswith((".py", ".m")) and not os.path.isfile(file) and pattern not in remembered:
+            raise BadInput(f"{pattern}: there is no file {file}.")
+        if not is_own(pattern) and not any(reaches(pattern, framework) for framework in known):
+            last = pattern.rpartition(".")[2]
+            spaces = [f"{f.prefix}{'.optimizers' * ('keras' in f.prefix)}" for f in known]
+            raise unmatched(
+                pattern, [f"{space}.{last}" for space in spaces] + [f"{f.prefix}.*" for f in known]
+            )
+
+
+def unmatched(pattern: str, names: Collection[str]) -> BadInput:
+    """The error for a name that is no target."""
+    by_case = {name.lower(): name for name in names}
+    close = [by_case[name] for name in difflib.get_close_matches(pattern.lower(), by_case, 3, 0.7)]
+    hint = f"Did you mean {' or '.join(close)}?" if close else f"Targets look like {_EXAMPLES}."
+    return BadInput(f"No target matches {pattern!r}. {hint}")
+
+
+def plan(
+    patterns: Sequence[str], known: Sequence[Framework], interpreter: Interpreter
+) -> tuple[list[Host], list[str], list[str]]:
+    """The hosts, the problems with what was asked for, and notes on what is skipped."""
+    hosts: dict[str, Host] = {}
+    problems, skipped = [], []
+    installed = [f for f in known if set(f.needs) <= interpreter.installed]
+    for pattern in patterns:
+        if pattern.endswith(".m"):
+            hosts.setdefault(OCTAVE.host, Host(OCTAVE.host, {})).jobs.append(Job(pattern, [OCTAVE], pattern))
+        elif is_own(pattern):
+            source = pattern.rpartition(":")[0]
+            hosts.setdefault(source, Host(source, {})).jobs.append(Job(pattern, for_own(installed), pattern))
+        else:
+            wanted = [f for f in known if reaches(pattern, f)]
+            for framework in (f for f in wanted if f in installed):
+                host = hosts.setdefault(framework.host, Host(framework.host, framework.env))
+                host.frameworks += [framework] * (framework not in host.frameworks)
+                host.many |= "*" in pattern
+            if not any(f in installed for f in wanted):
+                choices = " or ".join(
+                    dict.fromkeys(
+                        f"`pip install {f.install}`" for f in wanted if len(f.needs) == len(wanted[0].needs)
+                    )
+                )
+                what = "No framework" if pattern == EVERYTHING else f"The framework of {pattern}"
+                verb = "is" if pattern == EVERYTHING else "is not"
+                problems.append(
+                    f"{what} {verb} installed for Python {interpreter.version}. "
+                    f"Run {choices}, or use --python or --with."
+                )
+            else:
+                skipped += [
+                    f"{f.prefix}: needs `pip install {f.install}`." for f in wanted if f not in installed
+                ]
+    return list(hosts.values()), problems, skipped
+
+
+def for_own(known: Sequence[Framework]) -> list[Framework]:
+    """The frameworks that a user's own target may belong to. Keras runs on the backend that they chose."""
+    once = {framework.prefix: framework for framework in known}
+    return sorted(
+        once.values(),
+        key=lambda f: ["torch.optim", "keras"].index(f.prefix) if f.prefix in ("torch.optim", "keras") else 2,
+    )

@@ -1,0 +1,1 @@
+"""Scripts that repeat a finding without optconform."""
