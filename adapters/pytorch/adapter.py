@@ -11,7 +11,8 @@ import torch
 from .. import signatures
 from ..base import Adapter, Recipe, is_a, members
 from ..scenario import REQUIRED, Info, Path, Scenario, model_shapes
-from .runs import PATHS, SchedulerRun, TorchRun, sample_model
+from .runs import PATHS, TorchRun, sample_model
+from .schedulers import SchedulerRun
 
 _schedulers = torch.optim.lr_scheduler
 _SCHEDULERS = (getattr(_schedulers, "LRScheduler", _schedulers._LRScheduler), _schedulers.ReduceLROnPlateau)

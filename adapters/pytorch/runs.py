@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
-import io
 import itertools
 from collections import OrderedDict
 from typing import Any, ClassVar
@@ -15,7 +14,8 @@ import torch
 
 from .. import signatures
 from ..base import Run, Sparse
-from ..scenario import Scenario, Trajectory, Unsupported
+from ..scenario import Scenario, Unsupported
+from .schedulers import advance, through_file
 
 _schedulers = torch.optim.lr_scheduler
 PATHS: dict[str, dict[str, bool]] = {
@@ -58,27 +58,6 @@ def _graft(optimizer: Any, params: list[Any]) -> None:
         for name, value in copy.deepcopy(states[id(like)]).items():  # some constructors fill the state
             fits = name != "step" and getattr(value, "shape", None) == like.shape
             optimizer.state[param][name] = torch.full_like(param, value.max().item()) if fits else value
-
-
-def _saved(state: Any) -> Any:
-    """`state` after a trip through a file."""
-    file = io.BytesIO()
-    torch.save(state, file)
-    file.seek(0)
-    trusted = {"weights_only": False} if "weights_only" in inspect.signature(torch.load).parameters else {}
-    return torch.load(file, **trusted)
-
-
-def _advance(scheduler: Any, step: int) -> bool:
-    """Steps a scheduler. False once it has run out of steps, which some say by raising."""
-    needs_metric = isinstance(scheduler, _schedulers.ReduceLROnPlateau)
-    try:
-        scheduler.step(*[1 + 1 / min(step + 1, 4)] * needs_metric)
-    except (ValueError, ZeroDivisionError):
-        if step == 0:
-            raise
-        return False
-    return True
 
 
 class TorchRun(Run):
@@ -187,7 +166,7 @@ class TorchRun(Run):
         scenario, advanced = self.scenario, 0
         for k, count in enumerate(scenario.clock):
             while self.scheduler and advanced < count // scenario.period:
-                if not _advance(self.scheduler, advanced):
+                if not advance(self.scheduler, advanced):
                     return
                 advanced += 1
             self.before(k)
@@ -256,7 +235,7 @@ class TorchRun(Run):
         groups, steps, period = self.optimizer.param_groups, self.scenario.steps, self.scenario.period
         first, moved = [dict(group) for group in groups], {}  # type: ignore[var-annotated]
         for k in range(-(-steps // period) if self.scheduler else 0):
-            if k and not _advance(self.scheduler, k - 1):
+            if k and not advance(self.scheduler, k - 1):
                 break
             for index, group in enumerate(groups):
                 for name, value in group.items():
@@ -277,7 +256,7 @@ class TorchRun(Run):
         if method == "deepcopy":
             self.params, self.optimizer = copy.deepcopy((self.params, self.optimizer))
             return
-        states = _saved([part.state_dict() for part in (self.optimizer, self.scheduler) if part])
+        states = through_file([part.state_dict() for part in (self.optimizer, self.scheduler) if part])
         self.build(self.read())
         for group in self.optimizer.param_groups:
             if self.rate in group:  # a resumed run is built with another rate than it had come to
@@ -292,50 +271,3 @@ class TorchRun(Run):
             raise Unsupported("its state has no step counter")
         for holder, name in counters:
             holder[name] = holder[name] + steps
-
-
-class SchedulerRun:
-    """A scheduler over two groups. The columns are the two rates, then the first group's momentum."""
-
-    def __init__(self, target: Any, scenario: Scenario) -> None:
-        self.target, self.scenario = target, scenario
-        self.build()
-
-    def build(self, saved: Any = None, **more: Any) -> None:
-        groups = [{"params": [torch.zeros(1, requires_grad=True)], "lr": lr} for lr in (0.5, 0.25)]
-        self.optimizer = optimizer = torch.optim.SGD(groups, lr=0.5, momentum=0.5)
-        if saved:
-            optimizer.load_state_dict(saved)
-        first = [optimizer] * (next(iter(signatures.options(self.target))) != "schedulers")
-        warm_up = _schedulers.LinearLR(optimizer, 0.25, 1, 4) if self.scenario.compose else None
-        namespace = {"torch": torch, "optimizer": optimizer}
-        self.scheduler = signatures.construct(
-            self.target, {**self.scenario.options, **more}, namespace, *first
-        )
-        if self.scenario.compose == "SequentialLR":
-            self.scheduler = _schedulers.SequentialLR(optimizer, [warm_up, self.scheduler], [4])
-        elif self.scenario.compose == "ChainedScheduler":
-            self.scheduler = _schedulers.ChainedScheduler([warm_up, self.scheduler])
-
-    def play(self) -> Trajectory:
-        rows, wanted = [], set(self.scenario.clock)
-        for k in range(max(wanted) + 1):
-            if self.scenario.resume and k == self.scenario.steps // 3:
-                self.resume(k)
-            if k in wanted:
-                first, second = self.optimizer.param_groups
-                rows.append([float(first["lr"]), float(second["lr"]), first["momentum"]])
-                self.optimizer.step()
-            if not _advance(self.scheduler, k):
-                break
-        return Trajectory(np.array(rows))
-
-    def resume(self, step: int) -> None:
-        saved = _saved(self.optimizer.state_dict())
-        if self.scenario.resume == "last_epoch":
-            self.build(saved, last_epoch=step - 1)
-            return
-        state = _saved(self.scheduler.state_dict())
-        self.build()
-        self.optimizer.load_state_dict(saved)
-        self.scheduler.load_state_dict(state)
