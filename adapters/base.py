@@ -116,7 +116,7 @@ class Run:
     def before(self, k: int) -> None:
         """Does what the scenario asks for ahead of step k."""
         scenario = self.scenario
-        if scenario.resume and k == scenario.steps // 3:
+        if scenario.resume and k == scenario.resume_step:
             self.resume(scenario.resume)
         if scenario.jump and k == 1:
             self.jump(scenario.jump)
@@ -200,6 +200,10 @@ class Adapter:
     def owns(self, thing: Any) -> bool:
         """Whether a user's class or object is an optimizer or schedule of this framework."""
         return False
+
+    def offers(self, thing: Any) -> bool:
+        """Whether a library's class or function is a target as it stands, as those of `targets` are."""
+        return inspect.isclass(thing) and self.owns(thing)
 
     def sample(self, recipe: Recipe) -> Any:
         """The optimizer that a user's function returns, given this framework's model."""

@@ -49,6 +49,7 @@ FRAMEWORKS = [
         "tf_keras", "keras.adapter", ("tf_keras", "tensorflow"), "tf-keras", "tf_keras", _ON_TF, _NOT_TF
     ),
     Framework("optax", "optax.adapter", ("optax",), "optax", "optax"),
+    Framework("mlx.optimizers", "mlx", ("mlx",), "mlx[cpu]", "mlx"),
 ]
 OCTAVE = Framework("", "simplenn.adapter", (), "", "octave")
 

@@ -23,14 +23,19 @@ class NotATarget(Exception):
 def load(spec: str) -> Any:
     """The object that `file.py:name` or `module:name` names."""
     source, _, name = spec.rpartition(":")
-    home = _home()
-    module = _run_file((home / source).resolve()) if source.endswith(".py") else _import(source)
+    module = load_module(source)
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         own = [k for k, v in vars(module).items() if getattr(v, "__module__", None) == module.__name__]
         public = ", ".join(k for k in own if not k.startswith("_"))
         raise NotATarget(f"{source} has no `{name}`. It defines: {public or 'nothing'}") from None
+
+
+def load_module(source: str) -> Any:
+    """The module that `file.py` or a dotted name names."""
+    home = _home()
+    return _run_file((home / source).resolve()) if source.endswith(".py") else _import(source)
 
 
 @functools.cache

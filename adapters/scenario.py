@@ -63,7 +63,15 @@ class Scenario:
     overflows: list[int] = field(default_factory=list)
     """Turns loss scaling on, and makes the gradient infinite at these steps."""
     resume: str = ""
-    """One of `Info.resumes`: before step `steps // 3`, save, build anew and restore in that way."""
+    """One of `Info.resumes`: before step `resume_step`, save, build anew and restore in that way."""
+    resume_at: int = 0
+    """The step before which it is resumed, if not a third of the way."""
+    tensor_lr: bool = False
+    """Gives the learning rate as a tensor, and not as a float."""
+    second_fit: int = 0
+    """For a callback that sets the rate: the step at which it is used again, in a second `fit`."""
+    past_end: bool = False
+    """Goes on stepping a scheduler after the end of the run that it states."""
     jump: int = 0
     """Added to the optimizer's step counter after the first step, to reach late behaviour."""
     counts: np.ndarray | None = None
@@ -82,6 +90,10 @@ class Scenario:
     @property
     def steps(self) -> int:
         return len(self.gradients)
+
+    @property
+    def resume_step(self) -> int:
+        return self.resume_at or self.steps // 3
 
     @property
     def clock(self) -> list[int]:
@@ -158,3 +170,7 @@ class Info:
     """What a recipe has besides an update rule and a schedule, such as a wrapper or a hook."""
     adaptive: bool = False
     """Whether a recipe's schedule follows a metric, so that only a log can say what its rates were."""
+    integers: list[str] = field(default_factory=list)
+    """The options that are annotated as whole numbers."""
+    events: list[str] = field(default_factory=list)
+    """Which of `tensor_lr`, `second_fit` and `past_end` a schedule can express."""

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from . import own
+from . import libraries, own
 from .base import Adapter
 from .frameworks import Framework
 from .scenario import Scenario, Unsupported
@@ -62,9 +62,17 @@ class Server:
         self.opened.update({name: (adapter, target) for name, target in targets.items()})
         return sorted(targets)
 
+    def members(self, glob: str, frameworks: list[dict[str, Any]]) -> list[str]:
+        """The targets that a `module:pattern` asks for, each as `module:name`."""
+        source, _, pattern = glob.rpartition(":")
+        known = [Framework(**framework) for framework in frameworks]
+        names = libraries.members(own.load_module(source), pattern, known, self.adapter)
+        return [f"{source}:{name}" for name in names]
+
     def open(self, name: str, frameworks: list[dict[str, Any]], source: Any = None) -> dict[str, Any]:
         """Describes a target. `source` is a user's own: its `file.py:name`, its `.m` file, or the object."""
         known = [Framework(**framework) for framework in frameworks]
+        release: dict[str, str] = {}
         if source is None and name not in self.opened:
             self.discover(frameworks[0])
         elif source == CONTROL:
@@ -72,12 +80,14 @@ class Server:
         elif isinstance(source, str) and source.endswith(".m"):
             self.opened[name] = self.adapter(known[0]), pathlib.Path(source).resolve()
         elif source is not None:
-            self.opened[name] = own.adopt(
-                own.load(source) if isinstance(source, str) else source, known, self.adapter
-            )
+            thing = own.load(source) if isinstance(source, str) else source
+            offering = libraries.offering(thing, known, self.adapter)
+            self.opened[name] = (offering, thing) if offering else own.adopt(thing, known, self.adapter)
+            release = libraries.release(thing) if offering else {}
         adapter, target = self.opened[name]
-        versions = {**adapter.versions(), "numpy": np.__version__}
-        return {"info": dataclasses.asdict(adapter.describe(target)), "versions": versions}
+        versions = {**release, **adapter.versions(), "numpy": np.__version__}
+        info = dataclasses.asdict(adapter.describe(target))
+        return {"info": info, "versions": versions, "library": next(iter(release), "")}
 
     def play(self, name: str, scenario: dict[str, Any]) -> dict[str, Any]:
         """Runs a scenario on an open target."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from .scenario import RATE_NAMES, REQUIRED, Scenario
 
 _THROUGH_KWARGS = ("lr", "decay", "clipnorm", "clipvalue", "global_clipnorm")
 """Options that releases have accepted through `**kwargs` alone, where no signature shows them."""
+_OPTIONAL = {"class", "typing", "Optional", "Union", "None", "NoneType"}
 
 
 @functools.cache
@@ -58,6 +60,18 @@ def numbers(values: Mapping[str, Any]) -> dict[str, Any]:
 def options(target: Any, skip: int = 0) -> dict[str, Any]:
     """Every option with its default, inherited ones too, apart from the first `skip`."""
     return flatten(dict(list(_defaults(target).items())[skip:]))
+
+
+def required(target: Any) -> list[str]:
+    """The options that have no default."""
+    return [name for name, default in options(target).items() if default == REQUIRED]
+
+
+def integers(target: Any) -> list[str]:
+    """The options that are annotated as whole numbers, optional or not."""
+    annotations = getattr(target.__init__ if inspect.isclass(target) else target, "__annotations__", {})
+    words = {name: set(re.findall(r"\w+", str(annotation))) for name, annotation in annotations.items()}
+    return [name for name in options(target) if words.get(name, set()) - _OPTIONAL == {"int"}]
 
 
 def rate_option(names: Mapping[str, Any]) -> str:

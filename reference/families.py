@@ -89,7 +89,8 @@ def adamax(x: Step) -> Any:
     size = abs(x.g) + x.eps if placement == "inside-maximum" else abs(x.g)
     u = x.recur("u", x.beta2, size, combine=np.maximum)
     divisor = u + x.eps if placement == "outside-maximum" else u
-    return x.lr / (1 - x.beta1**x.t) * x.average("m", x.g, x.beta1) / divisor
+    c1 = 1 - x.beta1**x.t if x.rule["bias-correction"] == "first-moment" else 1.0
+    return x.lr / c1 * x.average("m", x.g, x.beta1) / divisor
 
 
 def rmsprop(x: Step) -> Any:
@@ -165,7 +166,12 @@ FAMILIES = {
             "adamax",
             adamax,
             ("beta1", "beta2", "eps"),
-            {"epsilon": ("inside-maximum", "outside-maximum", "none"), **_LINEAR, **_COUNTS},
+            {
+                "epsilon": ("inside-maximum", "outside-maximum", "none"),
+                "bias-correction": ("first-moment", "none"),
+                **_LINEAR,
+                **_COUNTS,
+            },
         ),
         Family(
             "rmsprop",

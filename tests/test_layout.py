@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-WORKER_PACKAGES = {"numpy", "torch", "tensorflow", "jax", "optax"}
+WORKER_PACKAGES = {"numpy", "torch", "tensorflow", "jax", "optax", "mlx"}
 
 
 def imports(folder):

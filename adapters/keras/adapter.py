@@ -14,6 +14,7 @@ import numpy as np
 from .. import signatures
 from ..base import Adapter, Rates, Recipe, is_a, members
 from ..scenario import Info, Path, Scenario, Unsupported, model_shapes
+from . import callbacks
 from .runs import RUNS, KerasRun
 
 _MODULES = [
@@ -22,6 +23,7 @@ _MODULES = [
     "optimizers.experimental",
     "optimizers.schedules",
     "mixed_precision",
+    "callbacks",
 ]
 _INNER = "keras.optimizers.SGD(0.125, momentum=0.5)"
 _STAND_INS = {"inner_optimizer": _INNER, "optimizer_map": f"keras.optimizers.OptimizerMap({_INNER})"}
@@ -51,7 +53,7 @@ class KerasAdapter(Adapter):
         found = members(self.prefix, self.keras, _MODULES)
         abstract = (*self.bases, self.schedule_base)
         return {
-            name: target for name, target in found.items() if self.owns(target) and target not in abstract
+            name: target for name, target in found.items() if self.offers(target) and target not in abstract
         }
 
     def owns(self, thing: Any) -> bool:
@@ -63,6 +65,9 @@ class KerasAdapter(Adapter):
         )
         return wraps or is_a(thing, (*self.bases, self.schedule_base))
 
+    def offers(self, thing: Any) -> bool:
+        return super().offers(thing) or callbacks.sets_the_rate(thing, self.keras)
+
     def sample(self, recipe: Recipe) -> Any:
         model = self.model(2, "float32")
         return recipe(model, model.weights)[0]
@@ -70,6 +75,8 @@ class KerasAdapter(Adapter):
     def describe(self, target: Any) -> Info:
         framework = "tensorflow" if self.prefix == "tf.keras" else self.package
         paths = self.paths()
+        if is_a(target, self.keras.callbacks.Callback):
+            return callbacks.describe(target, framework, paths[0])
         if is_a(target, self.schedule_base):
             return Info("schedule", framework, signatures.options(target), paths[:1], ["config"])
         resumes = ["set_weights"] + ["checkpoint"] * (self.backend_name == "tensorflow")
@@ -107,6 +114,8 @@ class KerasAdapter(Adapter):
             if scenario.resume:
                 schedule = target.from_config(schedule.get_config())
             return Rates(lambda k: self.eagerly(schedule, self.counter(k)), scenario)
+        if is_a(target, self.keras.callbacks.Callback):
+            return callbacks.CallbackRun(target, scenario, self.keras.Sequential(), self.keras)
         return RUNS.get(self.backend_name, KerasRun)(target, scenario, self)
 
     @property

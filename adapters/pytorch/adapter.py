@@ -11,17 +11,10 @@ import torch
 from .. import signatures
 from ..base import Adapter, Recipe, is_a, members
 from ..scenario import REQUIRED, Info, Path, Scenario, model_shapes
+from . import schedulers
 from .runs import PATHS, TorchRun, sample_model
-from .schedulers import SchedulerRun
 
 _schedulers = torch.optim.lr_scheduler
-_SCHEDULERS = (getattr(_schedulers, "LRScheduler", _schedulers._LRScheduler), _schedulers.ReduceLROnPlateau)
-_LR = "torch.optim.lr_scheduler"
-_STAND_INS = {
-    "lr_lambda": "lambda step: 1 - step / 64",
-    "schedulers": f"[{_LR}.ConstantLR(optimizer, 0.75, 2), {_LR}.ConstantLR(optimizer, 0.25, 2), "
-    f"{_LR}.ExponentialLR(optimizer, 0.875)]",
-}
 
 
 class Descent(torch.optim.Optimizer):
@@ -49,11 +42,14 @@ class TorchAdapter(Adapter):
 
     def targets(self) -> dict[str, Any]:
         found = members("torch.optim", torch.optim, ["", "lr_scheduler", "swa_utils"])
-        bases = (torch.optim.Optimizer, _SCHEDULERS[0])
+        bases = (torch.optim.Optimizer, schedulers.BASES[0])
         return {name: target for name, target in found.items() if self.owns(target) and target not in bases}
 
     def owns(self, thing: Any) -> bool:
-        return is_a(thing, (torch.optim.Optimizer, *_SCHEDULERS))
+        return is_a(thing, (torch.optim.Optimizer, *schedulers.BASES))
+
+    def offers(self, thing: Any) -> bool:
+        return super().offers(thing) or schedulers.is_scheduler(thing)
 
     def sample(self, recipe: Recipe) -> Any:
         model = sample_model(2)
@@ -79,11 +75,8 @@ class TorchAdapter(Adapter):
                 + ["a group that has no tensor of the stand-in model"] * (not all(groups)),
                 adaptive=isinstance(run.scheduler, _schedulers.ReduceLROnPlateau),
             )
-        options = {name: value for name, value in signatures.options(target).items() if name != "optimizer"}
-        if is_a(target, _SCHEDULERS):
-            resumes = ["state_dict"] + ["last_epoch"] * ("last_epoch" in options)
-            composed = ["SequentialLR", "ChainedScheduler"]
-            return Info("schedule", "torch", options, [Path("default")], resumes, _STAND_INS, composed)
+        if schedulers.is_scheduler(target):
+            return schedulers.describe(target)
         options = signatures.options(target, skip=1)
         rate = signatures.rate_option(options)
         return Info(
@@ -109,7 +102,7 @@ class TorchAdapter(Adapter):
         ]
 
     def start(self, target: Any, scenario: Scenario) -> Any:
-        return (SchedulerRun if is_a(target, _SCHEDULERS) else TorchRun)(target, scenario)
+        return (schedulers.SchedulerRun if schedulers.is_scheduler(target) else TorchRun)(target, scenario)
 
     def control(self) -> Any:
         return Descent

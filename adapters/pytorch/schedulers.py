@@ -1,7 +1,12 @@
-"""Drives a torch learning-rate scheduler."""
+"""Drives a learning-rate scheduler of torch, or of a library that is built on it.
+
+Libraries give a scheduler in three forms, which its signatures tell apart: a subclass of torch's, a function
+that takes the optimizer and returns one, or a class of their own whose `step` is told the epoch.
+"""
 
 from __future__ import annotations
 
+import functools
 import inspect
 import io
 from typing import Any
@@ -10,9 +15,19 @@ import numpy as np
 import torch
 
 from .. import signatures
-from ..scenario import Scenario, Trajectory
+from ..base import is_a
+from ..scenario import Info, Path, Scenario, Trajectory, Unsupported
 
 _schedulers = torch.optim.lr_scheduler
+BASES = (getattr(_schedulers, "LRScheduler", _schedulers._LRScheduler), _schedulers.ReduceLROnPlateau)
+_LR = "torch.optim.lr_scheduler"
+_STAND_INS = {
+    "lr_lambda": "lambda step: 1 - step / 64",
+    "schedulers": f"[{_LR}.ConstantLR(optimizer, 0.75, 2), {_LR}.ConstantLR(optimizer, 0.25, 2), "
+    f"{_LR}.ExponentialLR(optimizer, 0.875)]",
+}
+_GROUP_RATES = (0.5, 0.25)
+_WARM_UP_STEPS = 4
 
 
 def through_file(state: Any) -> Any:
@@ -24,11 +39,91 @@ def through_file(state: Any) -> Any:
     return torch.load(file, **trusted)
 
 
-def advance(scheduler: Any, step: int) -> bool:
-    """Steps a scheduler. False once it has run out of steps, which some say by raising."""
-    needs_metric = isinstance(scheduler, _schedulers.ReduceLROnPlateau)
+def is_scheduler(thing: Any) -> bool:
+    """Whether a class or function makes a scheduler, in any of the three forms."""
+    if is_a(thing, BASES):
+        return True
+    if not inspect.isclass(thing) and not inspect.isfunction(thing):
+        return False
+    if is_a(thing, torch.optim.Optimizer) or next(iter(signatures.options(thing)), "") != "optimizer":
+        return False
+    if inspect.isclass(thing):
+        # A wrapper of an optimizer also takes one and has `step`, but it stands in for it in the loop.
+        return hasattr(thing, "step") and not hasattr(thing, "zero_grad")
+    return _returns_scheduler(thing)
+
+
+@functools.cache
+def _returns_scheduler(function: Any) -> bool:
     try:
-        scheduler.step(*[1 + 1 / min(step + 1, 4)] * needs_metric)
+        return _looks_like_scheduler(function(_sample_optimizer(), **_any_numbers(function)))
+    except Exception:
+        return True  # it may only want other arguments, and is then listed with what it raised
+
+
+def _looks_like_scheduler(made: Any) -> bool:
+    return hasattr(made, "step") and not hasattr(made, "zero_grad")
+
+
+def _any_numbers(function: Any) -> dict[str, int]:
+    return {name: 4 for name in signatures.required(function) if name != "optimizer"}
+
+
+def _sample_optimizer(tensor_lr: bool = False) -> Any:
+    rates = [torch.tensor(rate) if tensor_lr else rate for rate in _GROUP_RATES]
+    groups = [{"params": [torch.zeros(1, requires_grad=True)], "lr": rate} for rate in rates]
+    return torch.optim.SGD(groups, lr=_GROUP_RATES[0], momentum=0.5)
+
+
+def describe(target: Any) -> Info:
+    """What a scheduler offers."""
+    options = {name: value for name, value in signatures.options(target).items() if name != "optimizer"}
+    is_function = not inspect.isclass(target)
+    resumes = ["state_dict"] if is_function or hasattr(target, "load_state_dict") else []
+    if "last_epoch" in options:
+        resumes.append("last_epoch")
+    compositions = ["SequentialLR", "ChainedScheduler"] if is_a(target, BASES) else []
+    events = ["tensor_lr", "past_end"] if _length_method(target) else ["tensor_lr"]
+    return Info(
+        "schedule",
+        "torch",
+        options,
+        [Path("default")],
+        resumes,
+        _STAND_INS,
+        compositions,
+        integers=signatures.integers(target),
+        events=events,
+    )
+
+
+def _length_method(scheduler: Any) -> str:
+    """The name of a method by which it tells the loop how long to train; empty if it has none."""
+    names = (name for name in dir(scheduler) if name.startswith("get_") and name.endswith("length"))
+    return next(names, "")
+
+
+def _call_with_clock(method: Any, count: int) -> None:
+    """Calls `step` or `step_update` with what it asks for: the epoch or update to come, and a metric."""
+    arguments: dict[str, Any] = {}
+    for name, option in inspect.signature(method).parameters.items():
+        if name in ("metric", "metrics", "loss"):
+            arguments[name] = 1 + 1 / min(count, 4)  # it improves three times, then stays on a plateau
+        elif option.default is option.empty and option.kind is option.POSITIONAL_OR_KEYWORD:
+            arguments[name] = count
+    method(**arguments)
+
+
+def advance(scheduler: Any, step: int) -> bool:
+    """Steps a scheduler after update `step`. False once it has run out of steps, which some say by raising."""
+    try:
+        if isinstance(scheduler, BASES[0]) and type(scheduler).step is BASES[0].step:
+            scheduler.step()  # the usual case, which a long run takes too often to read its signature
+        else:
+            # Such a scheduler follows one of the two clocks, so both advance: an epoch has one update.
+            if hasattr(scheduler, "step_update"):
+                _call_with_clock(scheduler.step_update, step + 1)
+            _call_with_clock(scheduler.step, step + 1)
     except (ValueError, ZeroDivisionError):
         if step == 0:
             raise
@@ -41,28 +136,36 @@ class SchedulerRun:
 
     def __init__(self, target: Any, scenario: Scenario) -> None:
         self.target, self.scenario = target, scenario
+        torch.default_generator.manual_seed(0)
         self.build()
 
     def build(self, saved: Any = None, **more: Any) -> None:
-        groups = [{"params": [torch.zeros(1, requires_grad=True)], "lr": lr} for lr in (0.5, 0.25)]
-        self.optimizer = optimizer = torch.optim.SGD(groups, lr=0.5, momentum=0.5)
+        scenario = self.scenario
+        self.optimizer = optimizer = _sample_optimizer(scenario.tensor_lr)
         if saved:
             optimizer.load_state_dict(saved)
-        first = [optimizer] * (next(iter(signatures.options(self.target))) != "schedulers")
-        warm_up = _schedulers.LinearLR(optimizer, 0.25, 1, 4) if self.scenario.compose else None
+        first = [optimizer] if next(iter(signatures.options(self.target))) == "optimizer" else []
+        warm_up = _schedulers.LinearLR(optimizer, 0.25, 1, _WARM_UP_STEPS) if scenario.compose else None
         namespace = {"torch": torch, "optimizer": optimizer}
-        self.scheduler = signatures.construct(
-            self.target, {**self.scenario.options, **more}, namespace, *first
-        )
-        if self.scenario.compose == "SequentialLR":
-            self.scheduler = _schedulers.SequentialLR(optimizer, [warm_up, self.scheduler], [4])
-        elif self.scenario.compose == "ChainedScheduler":
+        self.scheduler = signatures.construct(self.target, {**scenario.options, **more}, namespace, *first)
+        if not _looks_like_scheduler(self.scheduler):
+            raise Unsupported(f"it returned a {type(self.scheduler).__name__}, which is no scheduler")
+        if scenario.compose == "SequentialLR":
+            self.scheduler = _schedulers.SequentialLR(optimizer, [warm_up, self.scheduler], [_WARM_UP_STEPS])
+        elif scenario.compose == "ChainedScheduler":
             self.scheduler = _schedulers.ChainedScheduler([warm_up, self.scheduler])
+
+    def length(self) -> int:
+        """The steps to take: those of the scenario, or fewer if the scheduler says that the run is over."""
+        steps, method = max(self.scenario.clock) + 1, _length_method(self.scheduler)
+        if method and not self.scenario.past_end:
+            return max(1, min(steps, int(getattr(self.scheduler, method)())))
+        return steps
 
     def play(self) -> Trajectory:
         rows, wanted = [], set(self.scenario.clock)
-        for k in range(max(wanted) + 1):
-            if self.scenario.resume and k == self.scenario.steps // 3:
+        for k in range(self.length()):
+            if self.scenario.resume and k == self.scenario.resume_step:
                 self.resume(k)
             if k in wanted:
                 first, second = self.optimizer.param_groups
@@ -73,11 +176,10 @@ class SchedulerRun:
         return Trajectory(np.array(rows))
 
     def resume(self, step: int) -> None:
-        saved = through_file(self.optimizer.state_dict())
         if self.scenario.resume == "last_epoch":
-            self.build(saved, last_epoch=step - 1)
+            self.build(through_file(self.optimizer.state_dict()), last_epoch=step - 1)
             return
-        state = through_file(self.scheduler.state_dict())
+        saved, state = through_file([self.optimizer.state_dict(), self.scheduler.state_dict()])
         self.build()
         self.optimizer.load_state_dict(saved)
         self.scheduler.load_state_dict(state)

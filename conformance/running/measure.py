@@ -219,7 +219,12 @@ class Crew:
             return host.jobs.popleft() if host.jobs and not self.stopping else None
 
     def discover(self, host: Host, worker: Worker) -> None:
-        names, jobs = [], []
+        names: list[str] = []
+        try:
+            jobs = selection.members(host, worker, LOAD * self.settings.timeout, self.remembered)
+        except Failed as failure:
+            self.problems.append(f"Could not import {host.name}: {failure}")
+            jobs = []
         for framework in host.frameworks:
             try:
                 found = worker.call("discover", LOAD * self.settings.timeout, framework=asdict(framework))

@@ -8,12 +8,13 @@ import os
 import re
 from collections import deque
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from optconform.adapters.frameworks import FRAMEWORKS, OCTAVE, Framework
 from optconform.errors import BadInput
 
 from .interpreter import Interpreter
+from .workers import Channel, Failed
 
 EVERYTHING = "*"
 _EXAMPLES = "torch.optim.SGD, 'tf.keras.*', train.py:make_optimizer or path/to/sgd.m"
@@ -50,6 +51,10 @@ class Host:
     env: dict[str, str]
     frameworks: list[Framework] = field(default_factory=list)
     """Those whose targets must be discovered."""
+    globs: list[str] = field(default_factory=list)
+    """The patterns over a module, such as `timm.optim:*`, whose targets must be discovered."""
+    candidates: list[Framework] = field(default_factory=list)
+    """The frameworks that a module's targets may belong to."""
     jobs: deque[Job] = field(default_factory=deque)
     many: bool = False
     """Whether a glob may match many targets here."""
@@ -61,8 +66,17 @@ def is_own(target: str) -> bool:
     return ":" in target or target.endswith(".m")
 
 
+def is_module_glob(target: str) -> bool:
+    """Whether `target` asks for all the optimizers and schedules of a module that fit a pattern."""
+    return re.fullmatch(r"\S+:\w*[*?\[][\w*?\[\]!-]*", target) is not None
+
+
 def matches(name: str, pattern: str) -> bool:
     """Whether a target's name is among those that `pattern` asks for."""
+    if is_module_glob(pattern):
+        module, _, wanted = pattern.rpartition(":")
+        source, _, member = name.rpartition(":")
+        return source == module and fnmatch.fnmatchcase(member, wanted)
     if is_own(pattern) or is_own(name):
         return name == pattern
     return fnmatch.fnmatchcase(name, pattern)
@@ -97,6 +111,22 @@ def check_spelling(patterns: Sequence[str], known: Sequence[Framework], remember
             )
 
 
+def members(host: Host, channel: Channel, timeout: float, remembered: Collection[str]) -> list[Job]:
+    """A job for each target that the host's globs match. Raises `Failed` if its module does not import."""
+    names: list[str] = []
+    for glob in host.globs:
+        try:
+            found = channel.call("members", timeout, glob=glob, frameworks=list(map(asdict, host.candidates)))
+        except Failed as failure:
+            if failure.raised or failure.fatal or glob in remembered:
+                raise
+            raise BadInput(f"{glob}: {failure}.") from None
+        if not found and glob not in remembered:
+            raise BadInput(f"No target matches {glob!r}: {host.name} has no such optimizer or schedule.")
+        names += found
+    return [Job(name, host.candidates, name) for name in dict.fromkeys(names)]
+
+
 def unmatched(pattern: str, names: Collection[str]) -> BadInput:
     """The error for a name that is no target."""
     by_case = {name.lower(): name for name in names}
@@ -117,7 +147,12 @@ def plan(
             hosts.setdefault(OCTAVE.host, Host(OCTAVE.host, {})).jobs.append(Job(pattern, [OCTAVE], pattern))
         elif is_own(pattern):
             source = pattern.rpartition(":")[0]
-            hosts.setdefault(source, Host(source, {})).jobs.append(Job(pattern, for_own(installed), pattern))
+            host = hosts.setdefault(source, Host(source, {}, candidates=for_own(installed)))
+            if is_module_glob(pattern):
+                host.globs.append(pattern)
+                host.many = True
+            elif not any(is_module_glob(other) and matches(pattern, other) for other in patterns):
+                host.jobs.append(Job(pattern, host.candidates, pattern))
         else:
             wanted = [f for f in known if reaches(pattern, f)]
             for framework in (f for f in wanted if f in installed):

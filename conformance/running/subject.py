@@ -36,10 +36,13 @@ class Subject:
         timeout: float = TIMEOUT,
         requested: Sequence[str] = (),
     ) -> None:
-        self.name, self.channel, self.timeout, self.is_own = name, channel, timeout, source is not None
+        self.name, self.channel, self.timeout = name, channel, timeout
         self.opening = {"name": name, "frameworks": [asdict(f) for f in frameworks], "source": source}
         opened = channel.call("open", LOAD * timeout, **self.opening)
         self.info, self.versions = msgspec.convert(opened["info"], Info), opened["versions"]
+        self.library: str = opened["library"]
+        """The installed package, other than a framework's own list of targets, that defines it."""
+        self.is_own = source is not None and not self.library
         self.family = ""
         self.findings: list[Finding] = []
         self.recordings: dict[str, Recording] = {}
