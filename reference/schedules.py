@@ -12,6 +12,26 @@ Answers = Mapping[str, str]
 Arguments = Mapping[str, Any]
 
 
+def line(start: Any, end: Any, progress: Any) -> Any:
+    """A straight line from `start` to `end`, as `progress` goes from 0 to 1."""
+    return start + (end - start) * progress
+
+
+def geometric(start: Any, factor: Any, progress: Any) -> Any:
+    """`start`, multiplied by `factor` for each whole unit of `progress`."""
+    return start * factor**progress
+
+
+def half_cosine(start: Any, end: Any, progress: Any) -> Any:
+    """Half a cosine from `start` to `end` (Loshchilov and Hutter 2017, equation 5)."""
+    return end + (start - end) * (1 + np.cos(np.pi * progress)) / 2
+
+
+def power_law(scale: Any, floor: Any, x: Any, power: Any) -> Any:
+    """floor + scale · x^power. Where x falls from 1 to 0, it is polynomial decay."""
+    return floor + scale * x**power
+
+
 def _exact(h: Arguments, value: Any) -> Bounded:
     return h["peak"].lift(value)
 
@@ -23,14 +43,9 @@ def _progress(t: np.ndarray, length: Any, h: Arguments, answers: Answers) -> Bou
     return _exact(h, t // length) if answers.get("staircase") == "stairs" else _exact(h, t) / length
 
 
-def _anneal(start: Any, end: Any, progress: Bounded) -> Any:
-    """Half a cosine from `start` to `end` (Loshchilov and Hutter 2017, equation 5)."""
-    return end + (start - end) * (1 + np.cos(np.pi * progress)) / 2
-
-
 def exponential(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     """η₀ γ^(t/T). In stairs it is step decay."""
-    return h["peak"] * h["gamma"] ** _progress(t, h.get("length", 1), h, answers)
+    return geometric(h["peak"], h["gamma"], _progress(t, h.get("length", 1), h, answers))
 
 
 def inverse_time(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
@@ -47,12 +62,12 @@ def piecewise(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
 def polynomial(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     """end + (η₀ − end)(1 − t/T)^power. With power 1 it is linear decay, or a warm-up."""
     end = h.get("end", 0.0)
-    return end + (h["peak"] - end) * (1 - _progress(t, h["length"], h, answers)) ** h.get("power", 1.0)
+    return power_law(h["peak"] - end, end, 1 - _progress(t, h["length"], h, answers), h.get("power", 1.0))
 
 
 def cosine(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     """η₀ (1 + cos(πt/T))/2."""
-    return _anneal(h["peak"], 0.0, _progress(t, h["length"], h, answers))
+    return half_cosine(h["peak"], 0.0, _progress(t, h["length"], h, answers))
 
 
 def restarts(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
@@ -61,18 +76,18 @@ def restarts(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     starts = np.cumsum(periods) - periods
     index = np.searchsorted(starts, t, "right") - 1
     # Frameworks find the period from t/T, so the rounding of that quotient counts.
-    return _anneal(h["peak"], 0.0, _exact(h, t) / periods[index] - starts[index] / periods[index])
+    return half_cosine(h["peak"], 0.0, _exact(h, t) / periods[index] - starts[index] / periods[index])
 
 
 def warm_up(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     """A line from `start` to the peak over W steps (Goyal et al. 2017), then the peak."""
-    return h["start"] + (h["peak"] - h["start"]) * _progress(t, h["warm_up"], h, {"past-end": "holds"})
+    return line(h["start"], h["peak"], _progress(t, h["warm_up"], h, {"past-end": "holds"}))
 
 
 def warm_up_cosine(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     """A warm-up, then a cosine."""
     length = h["length"] - (h["warm_up"] if answers["warm-up-count"] == "included" else 0)
-    falling = _anneal(h["peak"], 0.0, _progress(t - h["warm_up"], length, h, answers))
+    falling = half_cosine(h["peak"], 0.0, _progress(t - h["warm_up"], length, h, answers))
     return where(t < h["warm_up"], warm_up(t, h, answers), falling)
 
 
@@ -81,9 +96,42 @@ def one_cycle(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     early = answers["cycle-timing"] == "a-step-early"
     top, last = h["share"].value * h["length"] - early, h["length"] - early
     start = h["peak"] / h["div"]
-    rising = _anneal(start, h["peak"], _exact(h, t) / top)
-    falling = _anneal(h["peak"], start / h["final_div"], _progress(t - top, last - top, h, answers))
+    rising = half_cosine(start, h["peak"], _exact(h, t) / top)
+    falling = half_cosine(h["peak"], start / h["final_div"], _progress(t - top, last - top, h, answers))
     return where(t < top, rising, falling)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One of the four forms above, as a stretch of any schedule. `x` counts steps from its origin."""
+
+    value: Callable[..., Any]
+    free: tuple[str, ...]
+    """The numbers that its values determine, in the order in which a fit rounds them."""
+
+
+PHASES = {
+    "constant": Phase(lambda x, first: first + 0.0 * x, ("first",)),
+    "linear": Phase(lambda x, first, last, length: line(last, first, 1 - x / length), ("first", "last")),
+    "exponential": Phase(
+        lambda x, first, factor, length: geometric(first, factor, x / length), ("factor", "first")
+    ),
+    "cosine": Phase(
+        lambda x, first, last, length: half_cosine(first, last, x / length),
+        ("origin", "length", "first", "last"),
+    ),
+    "polynomial": Phase(
+        lambda x, first, last, length, power: power_law(
+            first - last, last, np.maximum(1 - x / length, 0), power
+        ),
+        ("power", "length", "last", "first"),
+    ),
+    "power law": Phase(
+        lambda x, scale, last, power: power_law(scale, last, np.maximum(x, 0), power),
+        ("power", "last", "origin", "scale"),
+    ),
+}
+"""The phases from which a measured schedule is put together, simplest first."""
 
 
 @dataclass(frozen=True)

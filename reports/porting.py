@@ -180,8 +180,10 @@ def show(console: Console, ported: Port) -> None:
     say(f"\n{ported.headline}", "bold red" if ported.exit_status else "bold green")
     for line in [f"Grade: {ported.grade} ({GRADES[ported.grade]}).", *ported.reasons, *ported.evidence]:
         say(f"  {line}")
+    if ported.out and ported.grade != "none":
+        say(f"\nCode: {Path(ported.out, 'ported.py')}")
     if ported.out:
-        say(f"\nCode: {Path(ported.out, 'ported.py')}\nReport: {Path(ported.out, 'report.html')}")
+        say(f"Report: {Path(ported.out, 'report.html')}")
 
 
 def warm() -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from optconform.errors import BadInput
-from optconform.port import logs
+from optconform.port.read import logs, tables
 
 FOLDER = Path(__file__).with_name("logs")
 COMPLETE = ["tensorboard", "wandb", "lightning", "keras"]
@@ -113,7 +114,10 @@ def test_a_point_in_a_step_is_read_by_its_neighbours(read, cells, steps):
         ("step,lr\n0.5,1\n", {}, "where a step should be"),
         ("step,lr\n0,0\n", {}, "no rate above 0"),
         ("step,lr\n", {}, "holds no rate"),
-        ('{"step": 0}', {}, "no header"),
+        ("a,b\n0,1\n", {}, "no header"),
+        ('{"step": 0,', {}, "not valid JSON"),
+        ("epoch,iter,lr\n0,0,1\n0,5,1\n1,0,1\n", {}, "starts again.*--steps-per-epoch"),
+        ("epoch,lr\n0,1\n0,2\n1,3\n1,4\n", {"epoch": 2}, "changes within an epoch"),
         ("\n", {}, "empty"),
         ("step,lr\n0,1\n".encode("utf-16"), {}, "not UTF-8"),
     ],
@@ -125,7 +129,7 @@ def test_what_cannot_be_read_says_why(read, text, options, message):
 
 def test_a_log_over_the_limit_is_refused(tmp_path):
     with open(file := tmp_path / "huge.csv", "wb") as huge:
-        huge.truncate(logs.LARGEST + 1)
+        huge.truncate(tables.LARGEST + 1)
     with pytest.raises(BadInput, match="limit of 128 MiB"):
         logs.read(file, 8)
 
@@ -147,3 +151,53 @@ def test_a_damaged_log_gives_rates_or_a_message(read, name, data):
         assert np.isfinite(log.rates).all() and (log.rates >= 0).all()
         assert (np.diff(log.steps) > 0).all()
         assert bool(log.gap) == (len(log.steps) < 8)
+
+
+def lines(header, row):
+    return "\n".join([header, *(row(step, rate) for step, rate in enumerate(RATES))]) + "\n"
+
+
+HISTORY = [{"step": k + 1, "epoch": (k + 1) / 2, "learning_rate": rate} for k, rate in enumerate(RATES)]
+LAYOUTS = {
+    "a counter for each epoch": lines("epoch,iter,lr", lambda k, rate: f"{k // 2},{k % 2},{rate}"),
+    "both counted from 1": lines("epoch,batch,lr", lambda k, rate: f"{k // 2 + 1},{k % 2 + 1},{rate}"),
+    "W&B's own counter": lines("_step,trainer/global_step,lr-Adam", lambda k, rate: f"{3 * k},{k},{rate}"),
+    "Trainer in W&B": lines("train/global_step,a - _step,a - train/lr", lambda k, r: f"{k + 1},{2 * k},{r}"),
+    "trainer_state.json": json.dumps({"log_history": [*HISTORY, {"step": 8, "eval_loss": 1}]}, indent=1),
+    "JSON lines": "\n".join(map(json.dumps, HISTORY)),
+    "no last line break": lines("step,lr", lambda k, rate: f"{k},{rate}").rstrip(),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_steps_are_found_however_they_are_counted(read, layout):
+    log = read(LAYOUTS[layout])
+    assert (log.rates.tolist(), log.gap) == (RATES, "")
+
+
+def test_a_rate_at_the_start_of_each_epoch_holds_for_it(read):
+    log = read("epoch,lr-SGD,step\n,0.05,0\n0,,1\n,0.2,2\n,0.2,4\n,0.004,6\n", epoch=2)
+    assert (log.rates.tolist(), log.gap) == (RATES, "")
+
+
+@pytest.mark.parametrize("spelling", ["{:.2e}", "{}"])
+def test_a_line_that_was_cut_short_is_never_another_rate(read, spelling):
+    text = lines("step,lr", lambda k, rate: f"{k},{spelling.format(rate)}").rstrip()
+    for cut in range(1, len(text.splitlines()[-1])):
+        log = read(text[:-cut])
+        assert log.rates.tolist() == RATES[:7]
+        assert "incomplete" in log.gap
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("tag", "length"), [("train/lr", 1), ("epoch_learning_rate", 2)])
+def test_event_files_are_read(tmp_path, tag, length):
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(tmp_path) as writer:
+        for step, rate in enumerate(RATES[::length]):
+            writer.add_scalar(tag, rate, step)
+            writer.add_scalar("loss", 1.0, step)
+            writer.add_text("note", "text", step)
+    for path in (tmp_path, *tmp_path.iterdir()):
+        assert logs.read(path, 8, length).rates.tolist() == RATES

@@ -12,8 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from optconform.errors import BadInput
-from optconform.port import api, logs, source
+from optconform.port import api
+from optconform.port.read import logs
 from optconform.port.request import DESTINATIONS, Request
+from optconform.port.write import source
 from optconform.reports import porting
 from optconform.running import interpreter, selection
 from optconform.running.measure import Settings

@@ -19,7 +19,7 @@ def test_the_command_writes_a_port_and_its_report(cli, repository, tmp_path):
         "port", recipe, "--to=optax", "--steps=40", "--steps-per-epoch=10", "--lr-file", log, cwd=tmp_path
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.startswith(f"ASSUMED: The rate comes from the column “{AWKWARD} - lr”")
+    assert done.stdout.startswith(f"ASSUMED: The learning rate comes from the column “{AWKWARD} - lr”")
     assert "stand-in for your model" in done.stdout
     assert re.search(r"Grade: native.*\n.*for all 40 steps.\n.*residual: \S+ against a bound of", done.stdout)
 

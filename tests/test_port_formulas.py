@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from optconform.port import masks, source, standin
-from optconform.port.curves import allowance
-from optconform.port.fitting import fit
+from optconform.port import standin
+from optconform.port.read.curves import allowance
+from optconform.port.read.fitting import fit
+from optconform.port.write import masks, source
 
 STEPS = 4500
 T = np.arange(STEPS)

@@ -15,23 +15,12 @@ from optconform.running.measure import Settings
 from optconform.running.subject import LOAD, Subject
 from optconform.running.workers import Channel, Failed, Worker
 
-from . import (
-    builtin,
-    explain,
-    logs,
-    original,
-    plan,
-    proof,
-    recipe,
-    source,
-    summary,
-    to_keras,
-    to_optax,
-    to_torch,
-)
-from .original import Original
+from . import explain, files, plan, prove, summary
 from .plan import Plan
+from .read import builtin, logs, original, recipe
+from .read.original import Original
 from .request import DESTINATIONS, Request
+from .write import source, to_keras, to_optax, to_torch
 
 _WRITERS = {"torch": to_torch.drafts, "keras": to_keras.drafts, "optax": to_optax.drafts}
 _STAND_IN = "A recipe is given a stand-in model, whose layers are called hidden, norm and output."
@@ -67,6 +56,7 @@ def port(
         )
     log = logs.read(lr_file, steps, steps_per_epoch, lr_column) if lr_file else None
     output.prepare(out)
+    files.check_replaceable(out)
 
     known = selection.frameworks()
     python = interpreter.find(settings.python, settings.requirements, {n for f in known for n in f.needs})
@@ -92,8 +82,7 @@ def port(
 
 def write(ported: Port, out: Path) -> None:
     """Saves `ported.py` and `report.html`."""
-    output.publish(out, {"ported.py": ported.code.encode(), "report.html": porting.render(ported).encode()})
-    ported.out = str(out)
+    files.save(ported, out)
 
 
 def carry(
@@ -180,13 +169,13 @@ def _prove(ported: Port, drawn: Plan, ran: Original, there: Side, timeout: float
     for draft in _WRITERS[request.to](drawn):
         ported.code = source.assemble(draft, _origin(request), known)
         try:
-            theta = proof.run(ported.code, ran, there.channel, there.frameworks[0], timeout)
+            theta = prove.run(ported.code, ran, there.channel, there.frameworks[0], timeout)
         except Failed as failure:
             if failure.fatal:
                 raise CannotMeasure(f"Could not run the port: {failure}") from None
             ported.proof, ported.grade, found = None, "none", [f"The port does not run: {failure}"]
             continue
-        ported.proof = proof.judge(theta, ran, drawn)
+        ported.proof = prove.judge(theta, ran, drawn)
         found = _mismatch(ported.proof)
         ported.grade = "approximate" if known or found else draft.grade
         if not found:

@@ -12,8 +12,8 @@ from optconform.reference.traits import TRAITS
 from optconform.reports.porting import Effect, Explanation
 
 from . import standin
-from .original import Original
 from .plan import Plan
+from .read.original import Original
 
 MOST_STEPS = 1000
 """A longer schedule is played faster, so that it fits."""

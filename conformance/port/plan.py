@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from optconform.reference.engine import OFF, Rule
 from optconform.reference.traits import TRAITS
 
-from . import masks
-from .builtin import Builtin
-from .clipping import Clip
-from .curves import Curve
-from .masks import TENSORS, Mask
-from .original import Original
-from .recipe import Value
+from .read.builtin import Builtin
+from .read.clipping import Clip
+from .read.curves import Curve
+from .read.original import Original
+from .read.recipe import Value
+from .write import masks
+from .write.masks import TENSORS, Mask
 
 _UNWRITTEN = {"zero-rate": "skipped", "zero-momentum": "returns"}
 """The answers for which no code is generated."""

@@ -6,7 +6,7 @@ from optconform.reference.traits import TRAITS
 from optconform.reports.porting import Series
 
 from .plan import Plan
-from .recipe import Recipe, Value
+from .read.recipe import Recipe, Value
 
 _POINTS = 400
 

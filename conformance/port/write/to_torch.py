@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ..plan import Plan
 from . import natives, source, update
-from .plan import Plan
 from .source import Draft, call, indent, real
 
 _TESTS = {

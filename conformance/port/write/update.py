@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .plan import Plan
+from ..plan import Plan
 from .source import comment, why
 
 

@@ -6,11 +6,19 @@ from dataclasses import dataclass
 
 from optconform.reference.traits import TRAITS
 
-from .curves import SHAPES, Curve, Piece
-from .plan import Plan
-from .recipe import Value
+from ..plan import Plan
+from ..read.curves import Curve, Piece
+from ..read.recipe import Value
 
 WIDTH = 100
+_FORMULAS = {
+    "constant": "{first}",
+    "linear": "{first_plus}{rise} * {x} / {length}",
+    "exponential": "{first} * {factor} ** {periods}",
+    "cosine": "{last_plus}{fall} * (1 + {cos}({pi} * {x} / {length})) / 2",
+    "polynomial": "{last_plus}{fall} * {maximum}(1 - {x} / {length}, 0) ** {power}",
+    "power law": "{last_plus}{scale} * {maximum}({x}, 0) ** {power}",
+}
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,7 @@ def _formula(piece: Piece, time: str, prefix: str) -> str:
     if piece.stair > 1:
         x = _minus(f"({_minus(time, piece.anchor)} // {piece.stair})", n["origin"])
     fall = float(f"{n['first'] - n['last']:.14g}")
-    text = SHAPES[piece.shape].code.format_map(
+    text = _FORMULAS[piece.shape].format_map(
         {name: literal(value) if name in ("length", "power") else real(value) for name, value in n.items()}
         | {"first_plus": f"{real(n['first'])} + " * bool(n["first"]), "rise": real(-fall)}
         | {"last_plus": f"{real(n['last'])} + " * bool(n["last"]), "fall": real(fall)}

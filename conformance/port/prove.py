@@ -11,10 +11,10 @@ from optconform.reports.porting import Proof
 from optconform.running.subject import Subject
 from optconform.running.workers import Channel
 
-from .masks import TENSORS
-from .original import Original
 from .plan import Plan
-from .recipe import SIZES
+from .read.original import Original
+from .read.recipe import SIZES
+from .write.masks import TENSORS
 
 _POINTS = 200
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from ..plan import Plan
+from ..read.recipe import Value
 from . import masks, natives, source, update
-from .plan import Plan
-from .recipe import Value
 from .source import Draft, call, indent, real, why
 
 _TESTS = {

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ..plan import Plan
 from . import masks, natives, source, update
-from .plan import Plan
 from .source import Draft, call, comment, indent, real
 
 _TESTS = {

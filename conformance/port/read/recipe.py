@@ -9,11 +9,11 @@ from optconform.adapters.scenario import Scenario, model_shapes
 from optconform.errors import BadInput
 from optconform.running.subject import Subject
 
+from ..request import Request
+from ..write.masks import TENSORS
 from .curves import SINGLE, Curve, allowance
 from .fitting import fit, shortened
 from .logs import Log
-from .masks import TENSORS
-from .request import Request
 
 SHAPES = model_shapes(2)
 SIZES = [int(np.prod(shape)) for shape in SHAPES]

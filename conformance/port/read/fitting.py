@@ -10,7 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from .curves import SHAPES, SINGLE, Curve, Cycle, Numbers, Piece, allowance, evaluate
+from optconform.reference.schedules import PHASES
+
+from .curves import SINGLE, Curve, Cycle, Numbers, Piece, allowance, evaluate
 from .estimates import estimate, refine
 
 MOST_PIECES = 32
@@ -108,7 +110,7 @@ class _Series:
     def solve(self, piece: Piece, start: int, end: int, frame: Numbers | None = None) -> Piece | None:
         """The piece with numbers that fit these values, if there are any."""
         x, v = self.sample(piece, start, end)
-        free = SHAPES[piece.shape].free
+        free = PHASES[piece.shape].free
         if len(x) < 2 * len(free) - 1:
             return None
         with contextlib.suppress(np.linalg.LinAlgError):
@@ -133,7 +135,7 @@ class _Series:
         """The piece that reaches furthest from here, and where it ends."""
         level = Piece(0, "constant", {"first": float(self.v[start])})
         found, length = [(level, self.reach(level, start))], len(self.t) - start
-        blanks = [Piece(0, shape, {}, *stairs) for stairs in self.stairs(start) for shape in [*SHAPES][1:]]
+        blanks = [Piece(0, shape, {}, *stairs) for stairs in self.stairs(start) for shape in [*PHASES][1:]]
         while len(found) == 1 and start + length > found[0][1]:
             for blank in blanks:
                 end = start + length
@@ -150,7 +152,7 @@ class _Series:
     def frames(self, piece: Piece, start: int, end: int) -> Iterator[Numbers]:
         """The origins and lengths with which a person might have written it."""
         first, last = piece.time(self.t[[start, end - 1]]).tolist()
-        origins = [first] if "origin" in SHAPES[piece.shape].free else [max(first - 1, 0), first]
+        origins = [first] if "origin" in PHASES[piece.shape].free else [max(first - 1, 0), first]
         for origin in dict.fromkeys([0] * (piece.shape == "exponential") + origins):
             spans = [last + 1 - origin, last - origin, last + 2 - origin]
             lengths = {"linear": spans, "exponential": [1, 100, 1000, 10000, *spans]}.get(piece.shape, [1])
@@ -172,7 +174,7 @@ class _Series:
 
         # Values that are as exact as float64 deserve numbers that are.
         is_double = miss(piece.numbers) < _DOUBLE and (v != v.astype("float32")).any()
-        free = SHAPES[piece.shape].free
+        free = PHASES[piece.shape].free
         for index, name in enumerate(free):
             for value in shortened(piece.numbers[name]):
                 numbers = refine(piece.shape, {**piece.numbers, name: value}, free[index + 1 :], x, v)

@@ -1,64 +1,23 @@
 """A hyperparameter as a function of the step: a few closed forms joined end to end, or a table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from optconform.reference.bounded import PRECISIONS, ROUNDINGS
+from optconform.reference.schedules import PHASES
 
 Numbers = Mapping[str, float]
 SINGLE = ROUNDINGS * PRECISIONS["float32"].u
 _SHARPEST = 500
 
 
-@dataclass(frozen=True)
-class Shape:
-    """A closed form in `x`, the time since its `origin`."""
-
-    value: Callable[..., Any]
-    code: str
-    """The same as source text. `cos`, `pi` and `maximum` are the destination's."""
-    free: tuple[str, ...]
-    """The numbers that data determines, in the order in which they are rounded."""
-
-
-SHAPES = {
-    "constant": Shape(lambda x, first: first + 0.0 * x, "{first}", ("first",)),
-    "linear": Shape(
-        lambda x, first, last, length: last + (first - last) * (1 - x / length),
-        "{first_plus}{rise} * {x} / {length}",
-        ("first", "last"),
-    ),
-    "exponential": Shape(
-        lambda x, first, factor, length: first * factor ** (x / length),
-        "{first} * {factor} ** {periods}",
-        ("factor", "first"),
-    ),
-    "cosine": Shape(
-        lambda x, first, last, length: last + (first - last) * (1 + np.cos(np.pi * x / length)) / 2,
-        "{last_plus}{fall} * (1 + {cos}({pi} * {x} / {length})) / 2",
-        ("origin", "length", "first", "last"),
-    ),
-    "polynomial": Shape(
-        lambda x, first, last, length, power: last + (first - last) * np.maximum(1 - x / length, 0) ** power,
-        "{last_plus}{fall} * {maximum}(1 - {x} / {length}, 0) ** {power}",
-        ("power", "length", "last", "first"),
-    ),
-    "power law": Shape(
-        lambda x, scale, last, power: last + scale * np.maximum(x, 0) ** power,
-        "{last_plus}{scale} * {maximum}({x}, 0) ** {power}",
-        ("power", "last", "origin", "scale"),
-    ),
-}
-"""Simplest first."""
-
-
 def evaluate(shape: str, numbers: Numbers, t: np.ndarray) -> np.ndarray:
     """A shape's values at the times `t`."""
     rest = dict(numbers)
-    return SHAPES[shape].value(t - rest.pop("origin", 0), **rest)
+    return PHASES[shape].value(t - rest.pop("origin", 0), **rest)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
-from .curves import Curve
+from ..read.curves import Curve
 from .source import literal, real
 
 

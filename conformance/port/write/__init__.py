@@ -1,0 +1,1 @@
+"""Writes `ported.py`: one module and one template for each framework."""
