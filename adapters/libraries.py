@@ -51,7 +51,7 @@ def _package(thing: Any) -> str:
 
 
 def release(thing: Any) -> dict[str, str]:
-    """The version of the installed package that defines `thing`, by import name. A user's own code has none."""
+    """The version of the installed package that defines `thing`, by import name; empty for a user's own."""
     package = _package(thing)
     file = getattr(sys.modules.get(package), "__file__", None)
     version = _version(package, pathlib.Path(file)) if file else ""

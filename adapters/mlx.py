@@ -20,8 +20,7 @@ from .base import Adapter, Rates, Run, is_a, members
 from .scenario import Info, Path, Scenario, Unsupported
 
 _STAND_INS = {
-    "optimizers": "[optim.SGD(0.125, momentum=0.5), optim.SGD(0.25)]",
-    "filters": "[lambda name, _: name == 'p0']",
+    "optimizers": "[optim.SGD(0.125, momentum=0.5)]",
     "schedules": "[optim.linear_schedule(*a) for a in [(0.5, 0.25, 4), (0.125, 0.125, 1), (1, 0, 8)]]",
 }
 _NAMESPACE = {"mx": mx, "optim": optim}

@@ -11,7 +11,7 @@ import torch
 from .. import signatures
 from ..base import Adapter, Recipe, is_a, members
 from ..scenario import REQUIRED, Info, Path, Scenario, model_shapes
-from . import schedulers
+from . import conventions, schedulers
 from .runs import PATHS, TorchRun, sample_model
 
 _schedulers = torch.optim.lr_scheduler
@@ -29,6 +29,8 @@ class Descent(torch.optim.Optimizer):
 
 def _has_groups(target: Any, options: dict[str, Any], rate: str) -> bool:
     """False for a hand-written optimizer that keeps its rate as an attribute."""
+    if next(iter(signatures.options(target)), "") == "model":
+        return False
     required = {name: 0.5 for name, default in options.items() if default == REQUIRED}
     with contextlib.suppress(Exception):
         made = target([torch.zeros(2, 2, requires_grad=True)], **required)
@@ -49,7 +51,7 @@ class TorchAdapter(Adapter):
         return is_a(thing, (torch.optim.Optimizer, *schedulers.BASES))
 
     def offers(self, thing: Any) -> bool:
-        return super().offers(thing) or schedulers.is_scheduler(thing)
+        return super().offers(thing) or conventions.is_optimizer(thing) or schedulers.is_scheduler(thing)
 
     def sample(self, recipe: Recipe) -> Any:
         model = sample_model(2)
@@ -85,6 +87,7 @@ class TorchAdapter(Adapter):
             options,
             self.paths(options),
             ["state_dict", "deepcopy"],
+            conventions.STAND_INS,
             groups=_has_groups(target, options, rate),
             rate=rate,
         )

@@ -15,6 +15,7 @@ import torch
 from .. import signatures
 from ..base import Run, Sparse
 from ..scenario import Scenario, Unsupported
+from . import conventions
 from .schedulers import advance, through_file
 
 _schedulers = torch.optim.lr_scheduler
@@ -67,6 +68,7 @@ class TorchRun(Run):
         super().__init__(target, scenario)
         self.device = "cuda" if scenario.path.startswith("cuda") else "cpu"
         self.dtype = getattr(torch, scenario.dtype)
+        self.convention = conventions.Convention() if self.is_recipe else conventions.of(target)
         torch.default_generator.manual_seed(0)
         self.build(scenario.split(scenario.theta0))
         self.scaler = None
@@ -91,7 +93,7 @@ class TorchRun(Run):
             self.params = [torch.nn.Parameter(self.tensor(tensor)) for tensor in tensors]
             groups = [{"params": [param]} for param in self.params] if scenario.groups else self.params
             flat = {**signatures.with_rate(self.target, scenario), **PATHS[scenario.path]}
-            self.optimizer = signatures.construct(self.target, flat, {"torch": torch}, groups)
+            self.optimizer = conventions.build(self.target, flat, groups, self.convention)
         getattr(self.optimizer, "train", bool)()  # schedule-free optimizers step only in that mode
         holders = self.optimizer.param_groups[0], vars(self.optimizer)
         self.rate = next(filter(None, map(signatures.rate_option, holders)), "lr")
@@ -106,7 +108,8 @@ class TorchRun(Run):
                 group["lr"] = group["initial_lr"] = 1.0
             self.scheduler = _schedulers.LambdaLR(self.optimizer, lambda step: table[step])
         closure = inspect.signature(type(self.optimizer).step).parameters.get("closure")
-        self.needs_closure = closure is not None and closure.default is closure.empty
+        self.requires_closure = closure is not None and closure.default is closure.empty
+        self.needs_closure = self.requires_closure or self.convention.closure
         self.compiled = None
         if scenario.path == "compile":
             torch.compiler.reset()
@@ -152,12 +155,14 @@ class TorchRun(Run):
                 param.grad = None
             else:
                 param.grad = self.tensor(gradient * scale if self.scaler else gradient)
+                if self.convention.graph:
+                    param.grad = conventions.with_graph(param.grad, param)
                 given.append((param.grad, param.grad.clone()))
         with self.watching():
             if self.scaler:
                 self.scaled_step()
             elif self.needs_closure:
-                self.optimizer.step(self.closure())
+                self.optimizer.step(closure=self.closure())
             else:
                 (self.compiled or self.optimizer.step)()
                 self.altered = self.altered or not all(torch.equal(now, then) for now, then in given)
@@ -194,7 +199,8 @@ class TorchRun(Run):
         calls = itertools.count(1)
 
         def loss() -> Any:
-            total, self.updates = 0, max(self.updates, next(calls))
+            self.updates = max(self.updates, next(calls))
+            total = 0 if self.requires_closure else 1  # Polyak's step is in proportion to the loss
             for param, start, gradient in starts:
                 moved = param.detach() - start
                 param.grad = moved + gradient

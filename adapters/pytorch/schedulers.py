@@ -50,7 +50,7 @@ def is_scheduler(thing: Any) -> bool:
     if inspect.isclass(thing):
         # A wrapper of an optimizer also takes one and has `step`, but it stands in for it in the loop.
         return hasattr(thing, "step") and not hasattr(thing, "zero_grad")
-    return _returns_scheduler(thing)
+    return thing.__annotations__.get("optimizer") not in (str, "str") and _returns_scheduler(thing)
 
 
 @functools.cache
@@ -115,7 +115,7 @@ def _call_with_clock(method: Any, count: int) -> None:
 
 
 def advance(scheduler: Any, step: int) -> bool:
-    """Steps a scheduler after update `step`. False once it has run out of steps, which some say by raising."""
+    """Steps a scheduler after update `step`. False once it has run out, which some say by raising."""
     try:
         if isinstance(scheduler, BASES[0]) and type(scheduler).step is BASES[0].step:
             scheduler.step()  # the usual case, which a long run takes too often to read its signature

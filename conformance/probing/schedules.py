@@ -1,12 +1,14 @@
 """Finds which closed form a schedule follows, and its answers to that form's traits."""
 
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from optconform.adapters.scenario import REQUIRED, Info, Scenario
+from optconform.recording import options
 from optconform.reference.bounded import PRECISIONS, Bounded
 from optconform.reference.schedules import SHAPES
 from optconform.reference.traits import TRAITS
@@ -16,6 +18,8 @@ from optconform.running.workers import Failed
 from .judge import Trial
 
 _STEPS = 30
+_NEGLIGIBLE = 1e-3
+"""An option below this is an ε or a threshold. As a power, it would make any drop look polynomial."""
 _ROLES: dict[str, Any] = {
     "peak": 0.5,
     "start": 0.0625,
@@ -66,12 +70,64 @@ _SPELLINGS = {
 """Options that say the same as a role in another way."""
 
 
+_ROLES_OF = {
+    "exponential": ("gamma", "length"),
+    "inverse-time": ("gamma", "length"),
+    "piecewise": ("gamma", "boundaries"),
+    "polynomial": ("length", "end", "power"),
+    "cosine": ("length",),
+    "restarts": ("period",),
+    "warm-up": ("warm_up", "start"),
+    "warm-up-cosine": ("warm_up", "start", "length"),
+}
+"""The arguments of each closed form, besides its peak, that `_search` looks for among a target's own."""
+
+
 def identify(subject: Subject) -> None:
-    """Adds a schedule's findings about closed forms. It may follow several, with different arguments."""
-    for shape in SHAPES:
+    """Adds a schedule's findings about closed forms. It may follow several, with different arguments.
+
+    Names of arguments only suggest values that tell the forms apart. Where they suggest nothing that fits,
+    the rates decide which argument plays which part.
+    """
+    for shape in _ARGUMENTS:
+        bound = _bind(subject.info, shape)
+        if bound is None:
+            continue
+        given, arguments = bound
         for extra in [{}, {"staircase": True}] if "staircase" in subject.info.options else [{}]:
-            if bound := _bind(subject.info, shape):
-                _try(subject, shape, {**bound[0], **extra}, bound[1])
+            scenario = _scenario(subject, {**given, **extra})
+            rows = _rates(subject, scenario)
+            if rows is not None:
+                _note_if_it_fits(subject, scenario, rows, shape, arguments)
+    if not subject.family:
+        _search(subject)
+
+
+def _search(subject: Subject) -> None:
+    """Plays the schedule once, and tries each of its arguments in each part of each closed form."""
+    given = options.required(subject.info)
+    scenario = _scenario(subject, given)
+    rows = _rates(subject, scenario)
+    if rows is None or not np.isfinite(rows).all() or len(np.unique(rows[:, 0])) < 3:
+        return  # a constant, or a single drop, is a special case of many forms
+    rates, values = rows[:, 0], list({**subject.info.options, **given}.values())
+    steps = sorted({value for value in values if type(value) is int and 1 < value < len(rates)})
+    factors = sorted({value for value in values if type(value) is float and value > _NEGLIGIBLE})
+    candidates: dict[str, list[Any]] = {
+        "length": [*steps, 1],
+        "period": steps,
+        "warm_up": steps,
+        "boundaries": [value for value in values if isinstance(value, list)],
+        "gamma": factors,
+        "power": [1.0, *factors],
+        "start": [float(rates[0])],
+        "end": [0.0, float(rates[-1])],
+    }
+    for shape, roles in _ROLES_OF.items():
+        for chosen in itertools.product(*(candidates[role] for role in roles)):
+            arguments = {"peak": float(rates.max()), **dict(zip(roles, chosen, strict=True))}
+            if _note_if_it_fits(subject, scenario, rows, shape, arguments):
+                return
 
 
 def _bind(info: Info, shape: str) -> tuple[dict[str, Any], dict[str, Any]] | None:
@@ -91,20 +147,29 @@ def _bind(info: Info, shape: str) -> tuple[dict[str, Any], dict[str, Any]] | Non
     return (given, arguments) if complete and usable else None
 
 
-def _try(subject: Subject, shape: str, given: dict[str, Any], arguments: dict[str, Any]) -> None:
-    scenario = Scenario(np.zeros(0), np.zeros((_STEPS, 0)), options=given, path=subject.paths[0].name)
+def _scenario(subject: Subject, given: dict[str, Any]) -> Scenario:
+    path, past_end = subject.paths[0].name, "past_end" in subject.info.events
+    return Scenario(np.zeros(0), np.zeros((_STEPS, 0)), options=given, path=path, past_end=past_end)
+
+
+def _rates(subject: Subject, scenario: Scenario) -> np.ndarray | None:
     try:
-        rows = subject.play(scenario).theta
+        return subject.play(scenario).theta
     except Failed:
-        return  # the recordings say so
+        return None  # the recordings say so
+
+
+def _note_if_it_fits(
+    subject: Subject, scenario: Scenario, rows: np.ndarray, shape: str, arguments: dict[str, Any]
+) -> bool:
     hyper = {
         k: Bounded(v, 0.0, PRECISIONS["float32"]) if type(v) is float else v for k, v in arguments.items()
     }
     choices = {trait: list(TRAITS[trait].answers) for trait in SHAPES[shape].traits}
     trial = Trial(rows[:, :1], choices, functools.partial(_expected, shape, hyper, len(rows)))
     if not trial.fitting:
-        return
-    case = shape + ",staircase" * ("staircase" in given)
+        return False
+    case = shape + ",staircase" * ("staircase" in scenario.options)
     subject.family = subject.family or shape
     verdicts = {"shape": trial.overall("follows"), **{trait: trial.verdict(trait) for trait in choices}}
     for trait, v in verdicts.items():
@@ -117,6 +182,7 @@ def _try(subject: Subject, shape: str, given: dict[str, Any], arguments: dict[st
     if shape == "one-cycle":
         cycles = rows.shape[1] > 2 and np.ptp(rows[:, 2]) > 0
         subject.note(scenario, f"cycles-momentum:{case}", "identified", "yes" if cycles else "no")
+    return True
 
 
 def _expected(shape: str, hyper: Mapping[str, Any], steps: int, answers: Mapping[str, str]) -> Bounded:

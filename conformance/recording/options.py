@@ -18,8 +18,13 @@ VALUES: dict[str, tuple[Any, ...]] = {
     r".*weight_decay(_rate)?|wd|initial_.*_value|initial_scale": (0.125, 0.0),
     r"beta_?2_decay|learning_rate_power": (-0.75,),
     r"gamma|decay_rate|factor|.*_factor(?<!div_factor)(?<!scale_factor)(?<!increase_factor)": (0.5, 0.75),
-    r"base_lr|swa_lr|eta_min|min_lr|end_value|end_learning_rate": (0.0625, 0.0),
+    r"base_lr|swa_lr|eta_min|min_lr|lr_min|lr_end|warmup_lr_init|end|end_value|end_learning_rate": (
+        0.0625,
+        0.0,
+    ),
     r"T_max|total_steps|total_iters|(first_)?decay_steps|transition_steps": (12, 5, 1),
+    r"(num_)?(training_|first_cycle_)?steps|max_steps|t_initial|t_max|(num_|total_|max_)?epochs": (12, 5, 1),
+    r"num_(warmup|stable|decay)_steps|(warmup|decay)_(t|epochs)|timescale": (4, 3, 0),
     r"T_0|step_size(_up|_down)?|warmup_steps|anneal_epochs|transition_begin": (4, 3, 0),
     r".*(steps|_period|_frequency|_interval|_iter|_size|_gap|_errors|_to_factor)|k|rank|every_k_schedule": (
         2,
@@ -27,7 +32,7 @@ VALUES: dict[str, tuple[Any, ...]] = {
     ),
     r"patience|cooldown|t0|decay_offset|T_mult|max_eval": (2, 0),
     r"power|exponent|t_mul|.*div_factor|.*scale_factor|increase_factor|etas\[1\]|eta_plus": (2.0, 1.5),
-    r"milestones|boundaries": ([3, 7], [0, 1]),
+    r"milestones|decay_milestones|boundaries": ([3, 7], [0, 1]),
     r"values": ([0.5, 0.25, 0.125],),
     r"mode": ("triangular2", "exp_range", "max"),
     r"anneal_strategy": ("linear",),
@@ -46,7 +51,14 @@ NOT_MATHS = re.compile(
     r"name|.*_name|foreach|fused|jit_compile|use_locking|verbose|print_.*|last_epoch|.*namescope.*|mesh"
 )
 """Options that name things or choose a path."""
-_IN_EFFECT_REQUIRED = ("learning_rate", "total_steps", "boundaries_and_scales", "key")
+_IN_EFFECT_REQUIRED = (
+    "learning_rate",
+    "total_steps",
+    "boundaries_and_scales",
+    "key",
+    "num_training_steps",
+    "min_lr",
+)
 _TOO_LONG = ("step_size_up", "patience", "max_iter")
 """At their defaults nothing happens within a recording, or an inner loop runs on into rounding noise."""
 
@@ -91,18 +103,23 @@ def values(info: Info, name: str) -> tuple[Any, ...]:
         return ({"code": info.stand_ins[name]},)
     if isinstance(default, bool):
         return (not default,)
-    return _listed(name) or _ANY_NUMBER.get(type(default), ())
+    return _listed(name) or _ANY_NUMBER.get(int if name in info.integers else type(default), ())
 
 
 def required(info: Info) -> dict[str, Any]:
     """The options without which the target cannot be built. One that the table lacks gets a plain number."""
     if info.kind == "recipe":
         return {}
-    return {
-        name: (*values(info, name), 0.5)[0]
-        for name, default in info.options.items()
-        if default == REQUIRED or (default is None and name in _IN_EFFECT_REQUIRED) or name in _TOO_LONG
-    }
+    # They all differ, or a schedule from one of them to another would be recorded as a constant.
+    whole_numbers, fractions = itertools.cycle((12, 4, 7)), itertools.cycle((0.5, 0.125, 0.25))
+    chosen = {}
+    for name, default in info.options.items():
+        if default == REQUIRED or (default is None and name in _IN_EFFECT_REQUIRED) or name in _TOO_LONG:
+            if name in info.stand_ins or _listed(name):
+                chosen[name] = values(info, name)[0]
+            else:
+                chosen[name] = next(whole_numbers if name in info.integers else fractions)
+    return chosen
 
 
 def settable(info: Info) -> list[str]:

@@ -1,0 +1,96 @@
+"""The ways in which libraries' optimizers want to be built and stepped, beyond `Optimizer(params).step()`.
+
+The signature says what an optimizer takes first. What else it needs is found by trying each convention on a
+small tensor, the plainest first.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import signatures
+
+STAND_INS = {"base_optimizer": "functools.partial(torch.optim.SGD, lr=0.125, momentum=0.5)"}
+_WRAPPED = ("optimizer", "base_optimizer", "inner_optimizer", "base")
+_NAMESPACE = {"torch": torch, "functools": functools}
+
+
+@dataclass(frozen=True)
+class Convention:
+    """What an optimizer needs besides its parameters and their gradients."""
+
+    closure: bool = False
+    """`step` must be given a function that evaluates the loss again, as in sharpness-aware minimization."""
+    graph: bool = False
+    """Gradients must come from `backward(create_graph=True)`, to be differentiated again."""
+    muon_groups: bool = False
+    """Each group must say with `use_muon` whether it holds the matrices."""
+
+
+_CONVENTIONS = (Convention(), Convention(closure=True), Convention(graph=True), Convention(muon_groups=True))
+
+
+def is_optimizer(thing: Any) -> bool:
+    """Whether a class can stand for an optimizer in a training loop, subclass of torch's or not."""
+    methods = ("step", "zero_grad", "state_dict")
+    is_model = inspect.isclass(thing) and issubclass(thing, torch.nn.Module)
+    return inspect.isclass(thing) and not is_model and all(hasattr(thing, name) for name in methods)
+
+
+def build(target: Any, options: Mapping[str, Any], groups: list[Any], convention: Convention) -> Any:
+    """The optimizer over `groups`, which holds either parameters or dicts of them."""
+    if convention.muon_groups:
+        groups = [group if isinstance(group, dict) else {"params": [group]} for group in groups]
+        groups = [{**group, "use_muon": group["params"][0].ndim >= 2} for group in groups]
+    first: Any = groups
+    takes = next(iter(signatures.options(target)), "")
+    if takes in _WRAPPED:
+        first = torch.optim.SGD(groups, lr=0.125, momentum=0.5)
+    elif takes == "model":
+        params = [p for group in groups for p in (group["params"] if isinstance(group, dict) else [group])]
+        first = torch.nn.ParameterList(params)
+    return signatures.construct(target, options, _NAMESPACE, first)
+
+
+def with_graph(gradient: Any, param: Any) -> Any:
+    """The same gradient, as that of a loss whose Hessian is the identity."""
+    return gradient + (param - param.detach())
+
+
+@functools.cache
+def of(target: Any) -> Convention:
+    """The plainest convention under which `target` takes a step. If there is none, the plainest of all."""
+    options = signatures.options(target, skip=1)
+    required = {
+        name: {"code": STAND_INS[name]} if name in STAND_INS else 0.5
+        for name in signatures.required(target)
+        if name in options
+    }
+    for convention in _CONVENTIONS:
+        with contextlib.suppress(Exception):
+            _try_a_step(target, required, convention)
+            return convention
+    return _CONVENTIONS[0]
+
+
+def _try_a_step(target: Any, options: dict[str, Any], convention: Convention) -> None:
+    param = torch.nn.Parameter(torch.eye(2))
+
+    def closure() -> Any:
+        param.grad = torch.eye(2)
+        return torch.ones(())
+
+    optimizer = build(target, options, [param], convention)
+    getattr(optimizer, "train", bool)()
+    param.grad = with_graph(torch.eye(2), param) if convention.graph else torch.eye(2)
+    if convention.closure:
+        optimizer.step(closure=closure)
+    else:
+        optimizer.step()
