@@ -1,5 +1,7 @@
 """The options and the measurement of `pytest --pyargs optconform`. pytest loads this in every run."""
 
+from __future__ import annotations  # pytest 6 has no `pytest.Parser`
+
 from typing import TYPE_CHECKING
 
 import pytest
@@ -21,7 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture(scope="session")
-def optconform_results(request: pytest.FixtureRequest) -> "Results":
+def optconform_results(request: pytest.FixtureRequest) -> Results:
     """One measurement of the installed frameworks' targets that the selected tests have as `target`."""
     from optconform.errors import BadInput, CannotMeasure
     from optconform.running.measure import Settings, installed, measure

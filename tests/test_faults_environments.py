@@ -1,12 +1,20 @@
 """Other interpreters, and the layers that `--with` installs."""
 
+import base64
+import functools
+import http.server
 import importlib.metadata
 import os
+import shutil
+import sys
+import threading
 import venv
 import zipfile
 
 import pytest
 from zoo.project import Project
+
+from optconform.running import interpreter, pip_settings
 
 
 @pytest.fixture
@@ -20,6 +28,7 @@ def project(tmp_path):
         "UV_CACHE_DIR": str(tmp_path / "uv"),
         "UV_FIND_LINKS": str(project.folder),
         "UV_OFFLINE": "1",
+        "PIP_CONFIG_FILE": os.devnull,
     }
     return project
 
@@ -121,3 +130,98 @@ def test_a_cache_that_cannot_serve_is_refused(project, cache):
     release(project, "2.0")
     printed = project.run(3, "run", "toy.*", "--with", "toy==2.0", env={"OPTCONFORM_CACHE": cache})
     assert "OPTCONFORM_CACHE" in printed
+
+
+def install_toy(project, site):
+    """Moves the toy framework into `site`. The tool keeps its adapter."""
+    add_numpy(site)
+    shutil.move(project.site / "toy.py", site)
+    shutil.copytree(project.site / "toy-1.0.dist-info", site / "toy-1.0.dist-info")
+
+
+@pytest.mark.parametrize("how", ["VIRTUAL_ENV", "CONDA_PREFIX", ".venv", "PATH"])
+def test_installed_apart_it_finds_the_environment_of_the_project(project, bare, how, monkeypatch):
+    python, site = bare
+    install_toy(project, site)
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV"):
+        monkeypatch.delenv(name, raising=False)
+    (project.folder / "src").mkdir()
+    monkeypatch.chdir(project.folder / "src")
+    if how == ".venv":
+        (project.folder / how).symlink_to(python.parent.parent)
+    else:
+        monkeypatch.setenv(how, str(python.parent if how == "PATH" else python.parent.parent))
+    assert "toy" in interpreter.find(None, [], ["toy"]).installed
+    assert interpreter.find(None, [], ["toy", "torch"]).executable == sys.executable, "it is beside torch"
+
+
+def test_a_requirement_with_no_version_takes_the_newest_and_says_so(project, bare):
+    python, site = bare
+    install_toy(project, site)
+    (project.site / "toy.py").symlink_to(site / "toy.py")
+    release(project, "2.0")
+    for name, needs in [("vision", "toy==1.0"), ("easy", "toy>=1"), ("odd", "toy<2; extra == 'old'")]:
+        (site / f"{name}-0.5.dist-info").mkdir()
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 0.5\nRequires-Dist: {needs}\n"
+        (site / f"{name}-0.5.dist-info" / "METADATA").write_text(metadata)
+    printed = project.run(0, "run", "toy.*", "--python", python, "--with", "toy")
+    assert measured(project) == "2.0"
+    assert "Using toy 2.0, in place of 1.0" in printed
+    assert (
+        "vision 0.5 stays as it is, but needs toy==1.0. If your code uses it, add: --with vision" in printed
+    )
+    assert printed.count("stays as it is") == 1
+
+
+class Private(http.server.SimpleHTTPRequestHandler):
+    def send_head(self):
+        if self.headers["Authorization"] == "Basic " + base64.b64encode(b"me:hunter22").decode():
+            return super().send_head()
+        return self.send_error(401)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def index(project):
+    """The address of an index that needs a password. It has toy 2.0, which uv finds nowhere else."""
+    folder = project.folder / "index"
+    (folder / "toy").mkdir(parents=True)
+    shutil.move(release(project, "2.0"), folder / "toy")
+    project.env |= {"UV_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}
+    handler = functools.partial(Private, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield f"http://me:hunter22@127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_the_index_that_pip_is_set_to_is_used(project, index):
+    project.write("pip.conf", f"[global]\nindex-url = {index}\n")
+    project.run(0, "run", "toy.*", "--with", "toy==2.0", env={"PIP_CONFIG_FILE": "pip.conf"})
+    assert measured(project) == "2.0"
+
+
+def test_the_secrets_of_a_requirement_are_used_and_shown_nowhere(project, index):
+    project.run(0, "check", "toy.Momentum", "--update")
+    source = project.site / "toy.py"
+    source.write_text(source.read_text().replace("momentum=0.9", "momentum=0.5"))
+    shutil.move(release(project, "2.0"), project.folder / "index" / "toy-2.0-py3-none-any.whl")
+    wheel = f"toy @ {index}/toy-2.0-py3-none-any.whl#token=opensesame"
+    shown = project.run(1, "check", "--with", wheel)
+    assert "check --update --with 'toy @ http://****@127.0.0.1" in shown
+    shown += "".join(file.read_text(encoding="utf-8") for file in project.out.iterdir())
+    shown += project.run(3, "check", "--with", wheel.replace("2.0", "3.0"))
+    assert "hunter22" not in shown and "opensesame" not in shown
+
+
+def test_the_settings_of_pip_are_read_in_its_order(tmp_path):
+    text = "[global]\nindex-url = file:///a\ncert = a.pem\n[install]\nextra_index_url =\n file:///b\n file:///c\n"
+    (tmp_path / "pip.conf").write_text(text)
+    env = {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "PIP_CERT": "b.pem", "PIP_NO_INDEX": "1"}
+    arguments, given = pip_settings.for_uv("", env | {"PIP_FIND_LINKS": f"{tmp_path} {tmp_path / 'gone'}"})
+    assert arguments == ["--no-index"]
+    assert (given["UV_INDEX_URL"], given["UV_EXTRA_INDEX_URL"]) == ("file:///a", "file:///b file:///c")
+    assert (given["SSL_CERT_FILE"], given["UV_FIND_LINKS"]) == ("b.pem", str(tmp_path))
+    assert "UV_INDEX_URL" not in pip_settings.for_uv("", env | {"UV_DEFAULT_INDEX": "file:///d"})[1]

@@ -1,12 +1,14 @@
 """The command line. It parses and prints, and imports the rest only once a command runs."""
 
 import gc
+import logging
 import signal
 import sys
 
 import click
 
 from optconform.errors import BadInput, CannotMeasure
+from optconform.reports.masking import mask
 
 from . import gating, porting
 
@@ -26,25 +28,37 @@ def commands() -> None:
     """
 
 
+class _ToStandardError(logging.Handler):
+    """Looks the stream up for each message, because the progress line replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(mask(record.getMessage()), file=sys.stderr)
+
+
 def main() -> None:
     """Runs a command, and exits with its status."""
     gc.set_threshold(200_000)  # libraries and findings are many objects, and nearly all stay to the end
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    log = logging.getLogger("optconform")
+    log.setLevel(logging.INFO)
+    log.addHandler(_ToStandardError())
     try:
-        status = commands(standalone_mode=False, prog_name="optconform")
+        # On Windows, click would match a glob such as 'optax.*' against the files of the folder.
+        status = commands(standalone_mode=False, prog_name="optconform", windows_expand_args=False)
     except click.ClickException as error:
+        error.message = mask(error.message)
         error.show()
         status = 2
     except click.Abort:
         click.echo("Interrupted before the run was complete.", err=True)
         status = 130
     except (BadInput, CannotMeasure) as error:
-        click.echo(f"Error: {error}", err=True)
+        click.echo(mask(f"Error: {error}"), err=True)
         status = error.exit_status
     except OSError as error:
-        click.echo(f"Error: {error}", err=True)
+        click.echo(mask(f"Error: {error}"), err=True)
         status = CannotMeasure.exit_status
     gc.freeze()  # or Python would search them all for garbage on its way out
     sys.exit(status)

@@ -1,5 +1,6 @@
 """The commands that measure targets and compare their results."""
 
+import glob
 import os
 import shlex
 import subprocess
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import click
+
+from optconform.reports.masking import mask
 
 from .shared import ENVIRONMENT, FILE, MEASURING, OUT, WAIVERS, each, finish, measuring, say
 
@@ -39,7 +42,7 @@ def check(
     output.prepare(out)
     if not update:
         quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
-        accept = quote(["optconform", "check", "--update", *sys.argv[2:]])
+        accept = quote(["optconform", "check", "--update", *map(mask, sys.argv[2:])])
         with measuring(**options) as settings:
             comparison = api.check(targets, baseline, settings, waivers, accept)
         return finish(out, comparison.new, comparison, comparison.exit_status, baseline)
@@ -72,6 +75,8 @@ def report(files: tuple[Path, ...], out: Path) -> int:
     from optconform import api, output
     from optconform.reports.files import merge
 
+    if os.name == "nt":  # whose shells expand no globs
+        files = tuple(Path(match) for file in files for match in sorted(glob.glob(str(file))) or [str(file)])
     results = merge([api.load(file) for file in files])
     output.prepare(out)
     return finish(out, results, None, 3 if results.problems else 0, *files)

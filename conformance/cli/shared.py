@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from optconform.errors import CannotMeasure
+from optconform.reports.masking import mask
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -80,6 +81,7 @@ def measuring(**options: Any) -> Iterator["Settings"]:
     with console.status("Starting") if live else contextlib.nullcontext() as status:
 
         def progress(message: str) -> None:
+            message = mask(message)
             if status:
                 status.update(Text(message))
             elif options["verbose"] or not message.startswith("Measuring"):

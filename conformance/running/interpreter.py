@@ -1,19 +1,18 @@
-"""The Python that is measured, and the throwaway layer that `--with` puts over its packages."""
+"""Finds the Python that is measured."""
 
-import atexit
-import hashlib
 import json
+import logging
 import os
-import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from optconform.errors import BadInput, CannotMeasure
+
+from . import layers
 
 _OLDEST = (3, 9)
 _ASK = """
@@ -25,8 +24,12 @@ if sys.version_info[0] > 2:
     from importlib.util import find_spec
     found = [name for name in sys.argv[1:] if find_spec(name)]
 print("")
-print(json.dumps([list(sys.version_info[:3]), found]))
+print(json.dumps([list(sys.version_info[:3]), sys.prefix, found]))
 """
+_TOOL_RECEIPTS = ("uv-receipt.toml", "pipx_metadata.json")
+"""`uv tool install` and pipx leave these in the environment that they make for a tool."""
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,89 +41,96 @@ class Interpreter:
     installed: frozenset[str]
     """Which of the modules that were asked about it can import."""
     env: dict[str, str]
+    prefix: str = ""
+
+    @property
+    def has_framework(self) -> bool:
+        return bool(self.installed - {"numpy"})
 
 
 def find(python: str | None, requirements: Sequence[str], modules: Iterable[str]) -> Interpreter:
-    """Checks `python`, by default this one, with `requirements` laid over its own packages."""
-    executable = shutil.which(python) if python else sys.executable
-    if not executable:
-        raise BadInput(f"--python {python}: there is no such program. Give the path of a Python executable.")
+    """Returns `python`, by default the project's, with `requirements` laid over its own packages.
+
+    `modules` are the frameworks to look for.
+    """
     names = sorted({"numpy", *modules})
-    found = _ask(os.path.abspath(executable), dict(os.environ), names)
+    if not python:
+        found = _default(names, will_install=bool(requirements))
+    elif executable := shutil.which(python):
+        found = _ask(executable, dict(os.environ), names)
+    else:
+        raise BadInput(f"--python {python}: there is no such program. Give the path of a Python executable.")
+    if tuple(map(int, found.version.split("."))) < _OLDEST:
+        raise CannotMeasure(
+            f"{found.executable} is Python {found.version}, but measuring needs Python 3.9 or newer."
+        )
     if requirements:
-        layer = _layer(found, [*requirements, "numpy"])
+        layer = layers.install(found, requirements)
         path = os.pathsep.join(filter(None, [str(layer), found.env.get("PYTHONPATH")]))
         found = _ask(found.executable, {**found.env, "PYTHONPATH": path}, names)
     if "numpy" not in found.installed:
-        raise CannotMeasure(f"{executable} lacks NumPy. Install it with: {executable} -m pip install numpy")
+        command = f"{found.executable} -m pip install numpy"
+        raise CannotMeasure(f"{found.executable} lacks NumPy. Install it with: {command}")
     return found
 
 
+def _default(modules: list[str], will_install: bool) -> Interpreter:
+    """The Python that runs optconform if it was installed beside a framework, and otherwise the project's."""
+    own = _ask(sys.executable, dict(os.environ), modules)
+    is_tool = any(Path(sys.prefix, receipt).exists() for receipt in _TOOL_RECEIPTS)
+    if own.has_framework and not is_tool:
+        return own
+    environment = _project_environment()
+    if environment:
+        project = _ask(_python_in(environment), dict(os.environ), modules)
+    else:
+        project = _on_path(modules) or own
+    if project.prefix == own.prefix:
+        return own
+    if project.has_framework or will_install:
+        _log.info("Using %s (Python %s)", project.executable, project.version)
+        return project
+    _log.warning("%s has no framework. Activate your environment, or give --python.", project.executable)
+    return own
+
+
+def _project_environment() -> Path | None:
+    """The activated environment, or else the nearest `.venv`."""
+    folders = [os.environ.get("VIRTUAL_ENV")]
+    # conda activates `base` in every shell, so that says nothing about the project.
+    if os.environ.get("CONDA_DEFAULT_ENV") != "base":
+        folders.append(os.environ.get("CONDA_PREFIX"))
+    folders += [str(folder / ".venv") for folder in (Path.cwd(), *Path.cwd().parents)]
+    return next((Path(folder) for folder in folders if folder and _python_in(Path(folder))), None)
+
+
+def _python_in(environment: Path) -> str:
+    """The environment's executable; empty if it has none."""
+    folders = os.pathsep.join(str(environment / name) for name in ("bin", "Scripts", ""))
+    return shutil.which("python", path=folders) or ""
+
+
+def _on_path(modules: list[str]) -> Interpreter | None:
+    """The first of `python` and `python3` that has a framework."""
+    # `uvx` and `pipx run` put optconform's own environment first on the PATH.
+    folders = [folder for folder in os.get_exec_path() if Path(folder) != Path(sys.executable).parent]
+    for name in ("python", "python3"):
+        executable = shutil.which(name, path=os.pathsep.join(folders))
+        try:
+            found = _ask(executable, dict(os.environ), modules) if executable else None
+        except BadInput:
+            continue  # such as the placeholder that Windows has for Python
+        if found and found.has_framework:
+            return found
+    return None
+
+
 def _ask(executable: str, env: dict[str, str], modules: list[str]) -> Interpreter:
+    executable = os.path.abspath(executable)
     try:
         command = [executable, "-c", _ASK, *modules]
         done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
-        version, found = json.loads(done.stdout.splitlines()[-1])
+        version, prefix, found = json.loads(done.stdout.splitlines()[-1])
+        return Interpreter(executable, "{:d}.{:d}.{:d}".format(*version), frozenset(found), env, prefix)
     except (OSError, ValueError, IndexError, TypeError, subprocess.TimeoutExpired):
         raise BadInput(f"{executable} does not run as a Python interpreter.") from None
-    text = ".".join(map(str, version))
-    if tuple(version) < _OLDEST:
-        raise CannotMeasure(f"{executable} is Python {text}, but measuring needs Python 3.9 or newer.")
-    return Interpreter(executable, text, frozenset(found), env)
-
-
-def _layer(base: Interpreter, requirements: list[str]) -> Path:
-    """A folder with just the packages that installing `requirements` would add or replace."""
-    from platformdirs import user_cache_path
-
-    plan = _uv(base, "--dry-run", "--", *requirements)
-    pins = [re.sub(r"==\S+ \(from (.+)\)$", r" @ \1", pin) for pin in re.findall(r"^ \+ (.+)$", plan, re.M)]
-    cache = Path(os.environ.get("OPTCONFORM_CACHE") or user_cache_path("optconform")).absolute()
-    elsewhere = "Set OPTCONFORM_CACHE to another folder."
-    if os.pathsep in str(cache):
-        raise CannotMeasure(f"PYTHONPATH cannot hold {cache}, because of the `{os.pathsep}`. {elsewhere}")
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        if not any("@" in pin for pin in pins):
-            return _installed(base, pins, cache)
-        # A local file or a branch can change under the same name, so its layer lasts for one run.
-        own = tempfile.mkdtemp(dir=cache)
-        atexit.register(shutil.rmtree, own, ignore_errors=True)
-        return _installed(base, pins, Path(own))
-    except OSError as error:
-        raise CannotMeasure(f"Cannot install into {cache}: {error.strerror}. {elsewhere}") from None
-
-
-def _installed(base: Interpreter, pins: list[str], cache: Path) -> Path:
-    """The layer of `pins` in `cache`. It appears whole or not at all, however many runs want it."""
-    from filelock import FileLock
-
-    key = json.dumps([os.path.realpath(base.executable), base.version, sorted(pins)])
-    layer = cache / hashlib.sha256(key.encode()).hexdigest()[:16]
-    with FileLock(f"{layer}.lock"):
-        if not layer.exists():
-            with tempfile.TemporaryDirectory(dir=cache) as scratch:
-                (staged := Path(scratch, "layer")).mkdir()
-                if pins:
-                    _uv(base, "--no-deps", "--compile-bytecode", "--target", str(staged), "--", *pins)
-                staged.rename(layer)
-    return layer
-
-
-def _uv(base: Interpreter, *arguments: str) -> str:
-    from uv import find_uv_bin
-
-    command = [
-        find_uv_bin(),
-        "pip",
-        "install",
-        "--color=never",
-        "--break-system-packages",
-        "-p",
-        base.executable,
-    ]
-    done = subprocess.run([*command, *arguments], capture_output=True, encoding="utf-8", errors="replace")
-    if done.returncode:
-        wanted = ", ".join(arguments[arguments.index("--") + 1 :])
-        raise CannotMeasure(f"Could not install {wanted}. uv says:\n{done.stderr.strip()[-1500:]}")
-    return done.stderr
