@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from .reading import Reading
+from .recipe import Horizon
 from .scenario import Info, Scenario, Trajectory, Unsupported
 
 USUAL_ARGUMENTS = ("model", "params", "parameters")
@@ -26,7 +28,7 @@ class Sparse:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Factory:
     """A user's function that returns an optimizer, or an optimizer and its scheduler."""
 
     function: Any
@@ -41,9 +43,13 @@ class Recipe:
             and option.kind not in (option.VAR_POSITIONAL, option.VAR_KEYWORD)
         ]
 
+    def make(self, model: Any, parameters: Any) -> Any:
+        """Whatever the function returns."""
+        return self.function(**{name: model if name == "model" else parameters for name in self.wanted})
+
     def __call__(self, model: Any, parameters: Any) -> tuple[Any, Any]:
         """Returns the optimizer, and its scheduler or None."""
-        made = self.function(**{name: model if name == "model" else parameters for name in self.wanted})
+        made = self.make(model, parameters)
         if hasattr(made, "last_epoch") and hasattr(made, "optimizer"):  # a torch scheduler
             return made.optimizer, made
         is_pair = type(made) in (tuple, list) and len(made) == 2  # an optax optimizer is a named tuple
@@ -61,7 +67,7 @@ class Run:
             if getattr(scenario, event):
                 raise Unsupported(f"the adapter cannot express `{event}`")
         self.target, self.scenario = target, scenario
-        self.is_recipe = isinstance(target, Recipe)
+        self.is_recipe = isinstance(target, Factory)
         self.thetas: list[np.ndarray] = []
         self.seen: list[dict[str, Any]] = []
         self.schedules: dict[str, np.ndarray] = {}
@@ -205,9 +211,13 @@ class Adapter:
         """Whether a library's class or function is a target as it stands, as those of `targets` are."""
         return inspect.isclass(thing) and self.owns(thing)
 
-    def sample(self, recipe: Recipe) -> Any:
+    def sample(self, recipe: Factory) -> Any:
         """The optimizer that a user's function returns, given this framework's model."""
         raise Unsupported("the adapter takes no recipes")
+
+    def read(self, factory: Factory, horizon: Horizon) -> Reading | None:
+        """The recipe that a factory sets up. With None, only probes and recordings describe it."""
+        return None
 
     def describe(self, target: Any) -> Info:
         """What the target offers."""

@@ -12,12 +12,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .base import USUAL_ARGUMENTS, Adapter, Recipe
+from .base import USUAL_ARGUMENTS, Adapter, Factory
 from .frameworks import Framework
-
-
-class NotATarget(Exception):
-    """The user's name does not lead to an optimizer."""
+from .reading import NotATarget
 
 
 def load(spec: str) -> Any:
@@ -93,7 +90,7 @@ def adopt(
         raise NotATarget("it is not a subclass of a torch, Keras or TF v1 optimizer")
 
     # Only what a function returns shows its framework, and it may import that late. So try each one's model.
-    recipe, failure = Recipe(thing), None
+    recipe, failure = Factory(thing), None
     installed = [f for f in frameworks if importlib.util.find_spec(f.needs[0])]
     for framework in sorted(installed, key=lambda f: not imported(f)):
         if failure and not imported(framework) and not _imports_late(thing):

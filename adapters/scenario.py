@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,9 +17,13 @@ RATE_NAMES = ("lr", "learning_rate", "learn_rate", "step_size", "stepsize", "rat
 """What optimizers call their learning rate, likeliest first."""
 
 
-def model_shapes(width: int) -> list[list[int]]:
-    """The tensors of a recipe's model: weight and bias of the layers `hidden`, `norm` and `output`."""
-    return [[width, width], [width], [width], [width], [width, width], [width]]
+STAND_IN_RANKS = (2, 1, 1, 1, 2, 1)
+"""The stand-in model: weight and bias of the layers `hidden`, `norm` and `output`."""
+
+
+def model_shapes(width: int, ranks: Sequence[int] = STAND_IN_RANKS) -> list[list[int]]:
+    """The tensors of a recipe's miniature, by default the stand-in's."""
+    return [[width, width, *[1] * rank][:rank] for rank in ranks]
 
 
 class Unsupported(Exception):
@@ -174,3 +179,5 @@ class Info:
     """The options that are annotated as whole numbers."""
     events: list[str] = field(default_factory=list)
     """Which of `tensor_lr`, `second_fit` and `past_end` a schedule can express."""
+    ranks: list[int] = field(default_factory=lambda: list(STAND_IN_RANKS))
+    """Those of the tensors of a recipe's miniature."""

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from . import signatures
-from .base import Adapter, Rates, Recipe, Run, Sparse, is_a, members
+from .base import Adapter, Factory, Rates, Run, Sparse, is_a, members
 from .scenario import Info, Path, Scenario, Unsupported, model_shapes
 
 v1 = tf.compat.v1
@@ -265,11 +265,11 @@ class V1Adapter(Adapter):
     def owns(self, thing: Any) -> bool:
         return is_a(thing, v1.train.Optimizer)
 
-    def sample(self, recipe: Recipe) -> Any:
+    def sample(self, recipe: Factory) -> Any:
         return EagerRun(recipe, _BLANK).optimizer
 
     def describe(self, target: Any) -> Info:
-        if isinstance(target, Recipe):
+        if isinstance(target, Factory):
             options = EagerRun(target, _BLANK).settings()
             return Info("recipe", "tensorflow", options, [Path("default")], ["checkpoint"], rate="lr")
         options = signatures.options(target)

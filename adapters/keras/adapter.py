@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import signatures
-from ..base import Adapter, Rates, Recipe, is_a, members
+from ..base import Adapter, Factory, Rates, is_a, members
 from ..scenario import Info, Path, Scenario, Unsupported, model_shapes
 from . import callbacks
 from .runs import RUNS, KerasRun
@@ -68,7 +68,7 @@ class KerasAdapter(Adapter):
     def offers(self, thing: Any) -> bool:
         return super().offers(thing) or callbacks.sets_the_rate(thing, self.keras)
 
-    def sample(self, recipe: Recipe) -> Any:
+    def sample(self, recipe: Factory) -> Any:
         model = self.model(2, "float32")
         return recipe(model, model.weights)[0]
 
@@ -80,7 +80,7 @@ class KerasAdapter(Adapter):
         if is_a(target, self.schedule_base):
             return Info("schedule", framework, signatures.options(target), paths[:1], ["config"])
         resumes = ["set_weights"] + ["checkpoint"] * (self.backend_name == "tensorflow")
-        if isinstance(target, Recipe):
+        if isinstance(target, Factory):
             run = self.start(target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2)))
             return Info(
                 "recipe",

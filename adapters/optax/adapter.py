@@ -16,7 +16,7 @@ import numpy as np
 import optax
 
 from .. import signatures
-from ..base import Adapter, Rates, Recipe, Run, Sparse, members
+from ..base import Adapter, Factory, Rates, Run, Sparse, members
 from ..scenario import Info, Path, Scenario, Unsupported, model_shapes
 from . import recipes
 
@@ -253,7 +253,7 @@ class OptaxAdapter(Adapter):
     def owns(self, thing: Any) -> bool:
         return not inspect.isclass(thing) and _is_transformation(thing)
 
-    def sample(self, recipe: Recipe) -> Any:
+    def sample(self, recipe: Factory) -> Any:
         params = {layer: {} for layer, _ in _LAYERS}  # type: ignore[var-annotated]
         for (layer, kind), shape in zip(_LAYERS, model_shapes(2)):
             params[layer][kind] = jnp.zeros(shape)
@@ -261,7 +261,7 @@ class OptaxAdapter(Adapter):
 
     def describe(self, target: Any) -> Info:
         paths = [Path("default", slow=True), Path("jit", traced=True)]
-        if isinstance(target, Recipe):
+        if isinstance(target, Factory):
             run = OptaxRun(target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2)))
             options = {name: np.max(value).item() for name, value in run.settings().items()}
             extras = recipes.extras(run.inner, run.params, _LAYERS)
@@ -276,7 +276,7 @@ class OptaxAdapter(Adapter):
         return Info("optimizer", "optax", options, paths, ["leaves"], {**_STAND_INS, **named}, rate=rate)
 
     def start(self, target: Any, scenario: Scenario) -> Any:
-        if isinstance(target, Recipe) or not _is_schedule(target):
+        if isinstance(target, Factory) or not _is_schedule(target):
             return OptaxRun(target, scenario)
         jax.config.update("jax_enable_x64", False)
         schedule = signatures.construct(target, scenario.options, {"optax": optax})

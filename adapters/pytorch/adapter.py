@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .. import signatures
-from ..base import Adapter, Recipe, is_a, members
+from ..base import Adapter, Factory, is_a, members
 from ..scenario import REQUIRED, Info, Path, Scenario, model_shapes
 from . import conventions, schedulers
 from .runs import PATHS, TorchRun, sample_model
@@ -53,12 +53,12 @@ class TorchAdapter(Adapter):
     def offers(self, thing: Any) -> bool:
         return super().offers(thing) or conventions.is_optimizer(thing) or schedulers.is_scheduler(thing)
 
-    def sample(self, recipe: Recipe) -> Any:
+    def sample(self, recipe: Factory) -> Any:
         model = sample_model(2)
         return recipe(model, list(model.parameters()))[0]
 
     def describe(self, target: Any) -> Info:
-        if isinstance(target, Recipe):
+        if isinstance(target, Factory):
             blank = Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))
             run = TorchRun(target, blank)
             groups = [group["params"] for group in run.optimizer.param_groups]

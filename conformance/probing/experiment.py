@@ -74,7 +74,7 @@ class Experiment:
         elif steps == probes.LONG and path.slow:
             steps = _SLOW_STEPS
         shapes, width = probes.LAYOUTS[layout]
-        shapes = model_shapes(width) if self.is_recipe else shapes
+        shapes = model_shapes(width, info.ranks) if self.is_recipe else shapes
         size, lanes = sum(map(math.prod, shapes)), None
         if size > 8 * _LANES:
             lanes = inputs.lanes(shapes, _LANES)

@@ -70,7 +70,7 @@ class Recorder:
     def __init__(self, subject: Subject, own_rate: bool) -> None:
         self.subject, self.info, self.own_rate = subject, subject.info, own_rate
         self.layout: dict[str, Any] = (
-            {"shapes": model_shapes(2)} if self.info.kind == "recipe" else _LAYOUTS[0]
+            {"shapes": model_shapes(2, self.info.ranks)} if self.info.kind == "recipe" else _LAYOUTS[0]
         )
         self.inner_dtype, self.searches = "", False
 

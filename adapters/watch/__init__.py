@@ -1,0 +1,1 @@
+"""Runs a training script in a worker, and watches it for a few updates."""

@@ -1,0 +1,250 @@
+"""Notes in the journal, before it happens, each change that a script makes to a file."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import glob
+import os
+import re
+import shlex
+import shutil
+import stat
+import sys
+import threading
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from . import journal
+from .imports import after_import
+from .journal import Entry
+
+NATIVE_WRITERS = [
+    ("torch", "save", 1, "f"),
+    ("torch.jit", "save", 1, "f"),
+    ("safetensors", "serialize_file", 1, "filename"),
+]
+"""Functions that write from compiled code: module, name, and the position and keyword of the path."""
+
+_WRITES = os.O_WRONLY | os.O_RDWR
+_CACHE = re.compile(r"(^|[\W_])caches?($|[\W_])|__pycache__|torchinductor|\.triton", re.I)
+_SHELL_WRITERS = {"rm", "rmdir", "mv", "cp", "ln", "tee", "touch", "truncate", "rsync", "del", "rd", "move"}
+
+
+class Guard:
+    """Lets the script do as it would, but keeps what is needed to put every file back."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder, self.home = folder, os.getcwd()
+        self.sealed = False
+        self.downloading = False
+        self.covered: set[str] = set()
+        """The paths whose present state the journal can already undo."""
+        self.lock, self.local = threading.RLock(), threading.local()
+
+    def install(self) -> None:
+        sys.addaudithook(self._audit)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "lock", threading.RLock()))
+        for module, name, position, keyword in NATIVE_WRITERS:
+            after_import(module, functools.partial(self.wrap, name=name, position=position, keyword=keyword))
+
+    def wrap(self, owner: Any, name: str, position: int, keyword: str) -> None:
+        """Makes `owner.name` protect the path that it is given."""
+        original = getattr(owner, name, None)
+        if original is None:
+            return
+
+        @functools.wraps(original)
+        def protected(*args: Any, **kwargs: Any) -> Any:
+            self.protect(args[position] if len(args) > position else kwargs.get(keyword))
+            return original(*args, **kwargs)
+
+        setattr(owner, name, protected)
+
+    def protect(self, path: Any) -> None:
+        """Call this before a file or folder is written, replaced or deleted. A file object is ignored."""
+        if isinstance(path, (str, bytes, os.PathLike)):
+            with self._own_work():
+                self._save_tree(os.path.realpath(os.fsdecode(path)))
+
+    def training_starts(self) -> None:
+        """From now on, a new file is an output of the run, and no longer data that it fetched."""
+        self.downloading, self._on_connect = False, lambda *_: None  # type: ignore[method-assign]
+
+    def seal(self) -> None:
+        """From now on, even new files in caches are removed afterwards."""
+        self.sealed = True
+        self.training_starts()
+
+    @contextlib.contextmanager
+    def _own_work(self) -> Iterator[None]:
+        with self.lock:
+            was_busy, self.local.busy = getattr(self.local, "busy", False), True
+            try:
+                yield
+            finally:
+                self.local.busy = was_busy
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        handler = _HANDLERS.get(event)
+        if handler and not getattr(self.local, "busy", False):
+            if event == "open" and not arguments[2] & _WRITES:
+                return
+            # If no copy can be made, the error stops the operation, and the file stays whole.
+            with self._own_work():
+                getattr(self, handler)(*arguments)
+
+    def _on_open(self, path: Any, mode: Any, flags: int) -> None:
+        if isinstance(path, int):
+            return
+        path = os.path.realpath(os.fsdecode(path))
+        if flags & os.O_APPEND and not flags & (os.O_TRUNC | os.O_RDWR) and os.path.isfile(path):
+            if path not in self.covered and not self._ignores(path):
+                self._note(Entry("appended", path, number=os.path.getsize(path)))
+        elif not os.path.isdir(path):
+            self._save(path)
+
+    def _on_truncate(self, path: Any, *_: Any) -> None:
+        if not isinstance(path, int) and path not in ("", ":memory:"):
+            self._save(os.path.realpath(os.fsdecode(path)))
+
+    def _on_remove(self, path: Any, folder: Any = None) -> None:
+        if located := _locate(path, folder):
+            self._save(located, unlinked=True)
+
+    def _on_remove_tree(self, path: Any, folder: Any = None) -> None:
+        if located := _locate(path, folder):
+            self._save_tree(located, unlinked=True)
+
+    def _on_make_folder(self, path: Any, mode: int, folder: Any = None) -> None:
+        if (located := _locate(path, folder)) and not os.path.lexists(located):
+            self._save(located)
+
+    def _on_link(self, source: Any, path: Any, *folders: Any) -> None:
+        self._on_make_folder(path, 0, folders[-1])
+
+    def _on_rename(self, source: Any, target: Any, source_folder: Any, target_folder: Any) -> None:
+        old, new = _locate(source, source_folder), _locate(target, target_folder)
+        if not old or not new or not os.path.lexists(old) or old == new:
+            return
+        if not os.path.lexists(new) and self._keeps(new) and (old in self.covered or self._keeps(old)):
+            return  # a download takes its final name
+        self.covered.discard(new)
+        if os.path.lexists(new):
+            self._save(new, unlinked=True)
+        self._note(Entry("moved", old, new))
+        self.covered = {
+            p for p in self.covered if not f"{p}{os.sep}".startswith((old + os.sep, new + os.sep))
+        }
+
+    def _on_connect(self, _: Any, address: Any) -> None:
+        if isinstance(address, tuple):
+            self.downloading = True
+
+    def _on_shell(self, command: Any) -> None:
+        """Saves what a plain `rm -rf out` or `… > log` names, since another program's writes are unseen."""
+        lexer = shlex.shlex(os.fsdecode(command), posix=os.name != "nt", punctuation_chars=True)
+        lexer.whitespace_split = True
+        with contextlib.suppress(ValueError):
+            self._save_named(list(lexer), os.getcwd())
+
+    def _on_process(self, program: Any, words: Any, folder: Any, _: Any) -> None:
+        words = [os.fsdecode(word) for word in ([words] if isinstance(words, (str, bytes)) else words)]
+        if len(words) == 1 or words[-2] == "-c":
+            self._on_shell(words[-1])
+        else:
+            self._save_named(words, os.fsdecode(folder or os.getcwd()))
+
+    def _save_named(self, words: list[str], folder: str) -> None:
+        program = ""
+        for before, word, after in zip(["", *words], words, [*words[1:], ";"]):
+            if word in (";", "&&", "||", "|", "&"):
+                program = ""
+            elif not program:
+                program = os.path.basename(word)
+            elif program == "cd":
+                folder = os.path.join(folder, word)
+            elif before in (">", ">>") or (program in _SHELL_WRITERS and word[:1] not in "->"):
+                pattern = os.path.join(glob.escape(folder), os.path.expandvars(os.path.expanduser(word)))
+                only_read = program in ("cp", "ln", "rsync") and after not in (";", "&&", "||", "|", "&")
+                for path in [] if only_read else glob.glob(pattern):
+                    self._save_tree(_locate(path, None))
+
+    def _ignores(self, path: str) -> bool:
+        special = path.startswith(("/dev/", "/proc/", "/sys/", self.folder + os.sep))
+        return special or "__pycache__" in path.split(os.sep)
+
+    def _keeps(self, path: str) -> bool:
+        """Whether a new file is a download or a cache, which the next run would only have to make again."""
+        inside = os.path.relpath(path, self.home) if path.startswith(self.home + os.sep) else path
+        return not self.sealed and (self.downloading or bool(_CACHE.search(os.path.dirname(inside))))
+
+    def _save_tree(self, path: str, unlinked: bool = False) -> None:
+        self._save(path, unlinked)
+        if os.path.isdir(path) and not os.path.islink(path):
+            for name in os.listdir(path):
+                self._save_tree(os.path.join(path, name), unlinked)
+
+    def _save(self, path: str, unlinked: bool = False) -> None:
+        """`unlinked` says that the file only loses its name, so that a hard link is as good as a copy."""
+        if path in self.covered or self._ignores(path):
+            return
+        try:
+            mode = os.lstat(path).st_mode
+        except OSError:
+            if not self._keeps(path):
+                self._note(Entry("created", path))
+            if not self.sealed or not self._keeps(path):
+                self.covered.add(path)
+            return
+        if stat.S_ISDIR(mode):
+            self._note(Entry("folder-removed", path, number=mode))
+        elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            copy = os.path.join(self.folder, uuid.uuid4().hex)
+            if not (unlinked and stat.S_ISREG(mode) and _linked(path, copy)):
+                shutil.copy2(path, copy, follow_symlinks=False)
+                self.covered.add(path)
+            self._note(Entry("saved", path, copy))
+
+    def _note(self, entry: Entry) -> None:
+        journal.append(self.folder, entry)
+
+
+_HANDLERS = {
+    "open": "_on_open",
+    "os.truncate": "_on_truncate",
+    "sqlite3.connect": "_on_truncate",
+    "os.remove": "_on_remove",
+    "os.rmdir": "_on_remove",
+    "shutil.rmtree": "_on_remove_tree",
+    "os.mkdir": "_on_make_folder",
+    "os.link": "_on_link",
+    "os.symlink": "_on_link",
+    "os.rename": "_on_rename",
+    "os.system": "_on_shell",
+    "subprocess.Popen": "_on_process",
+    "socket.connect": "_on_connect",
+}
+
+
+def _linked(path: str, copy: str) -> bool:
+    try:
+        os.link(path, copy)
+    except OSError:
+        return False
+    return True
+
+
+def _locate(path: Any, folder: Any) -> str:
+    """The absolute path of the entry itself, not of what it links to. Empty if it cannot be told."""
+    path = os.fsdecode(path)
+    if folder not in (None, -1) and not os.path.isabs(path):
+        if not os.path.isdir(f"/proc/self/fd/{folder}"):
+            return ""  # `shutil.rmtree` deletes in this way, and has an event of its own
+        path = os.path.join(f"/proc/self/fd/{folder}", path)
+    parent, name = os.path.split(path.rstrip(os.sep) or os.sep)
+    if name in (".", ".."):
+        return os.path.realpath(path)
+    return os.path.join(os.path.realpath(parent), name)

@@ -1,0 +1,133 @@
+"""A log of what a script is about to do to files, kept on disk so that any process can undo it."""
+
+from __future__ import annotations
+
+import contextlib
+import filecmp
+import json
+import os
+import shutil
+import stat
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+_LOG = "journal.jsonl"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One thing to undo. It is written before the operation, which may then fail."""
+
+    action: Literal["saved", "appended", "created", "moved", "folder-removed"]
+    path: str
+    other: str = ""
+    """For `saved`, the copy. For `moved`, where the path went."""
+    number: int = 0
+    """For `appended`, the size before. For `folder-removed`, its mode."""
+
+
+@dataclass
+class Undone:
+    """What `undo` did."""
+
+    restored: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+    """Sentences. The journal's folder then still holds the copies."""
+
+
+def append(folder: str, entry: Entry) -> None:
+    with open(os.path.join(folder, _LOG), "a", encoding="utf-8") as log:
+        log.write(json.dumps(asdict(entry)) + "\n")
+
+
+def undo(folder: str) -> Undone:
+    """Puts everything back, last change first, and removes the journal unless something failed."""
+    entries, undone = [], Undone()
+    with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, _LOG), encoding="utf-8") as log:
+        entries = [Entry(**json.loads(line)) for line in log if line.endswith("\n")]
+    for entry in reversed(entries):
+        try:
+            changed = _UNDO[entry.action](entry)
+        except OSError as error:
+            copy = f" Its copy is {entry.other}." if entry.other else ""
+            undone.failed.append(f"Could not put back {entry.path}: {error.strerror}.{copy}")
+            continue
+        if changed:
+            (undone.removed if entry.action == "created" else undone.restored).append(entry.path)
+    undone.restored = sorted({path for path in undone.restored if os.path.lexists(path)})
+    undone.removed = sorted({path for path in undone.removed if not os.path.lexists(path)})
+    if not undone.failed:
+        shutil.rmtree(folder, ignore_errors=True)
+    return undone
+
+
+def _put_back(entry: Entry) -> bool:
+    path, copy = entry.path, entry.other
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    is_link = os.path.islink(copy)
+    if not is_link and not os.path.islink(path) and os.path.isfile(path):
+        if os.path.samefile(copy, path):
+            return False
+        if filecmp.cmp(copy, path, shallow=False):
+            touched = os.stat(copy).st_mtime_ns != os.stat(path).st_mtime_ns
+            if touched:
+                shutil.copystat(copy, path)
+            return touched
+        if os.stat(path).st_nlink > 1:  # its other names must get the content too
+            shutil.copy2(copy, path)
+            return True
+    staged = f"{path}.optconform-{os.getpid()}"
+    try:
+        os.rename(copy, staged)
+    except OSError:  # another file system
+        shutil.copy2(copy, staged, follow_symlinks=False)
+    os.replace(staged, path)
+    return True
+
+
+def _cut_back(entry: Entry) -> bool:
+    if not os.path.isfile(entry.path) or os.path.getsize(entry.path) <= entry.number:
+        return False
+    os.truncate(entry.path, entry.number)
+    return True
+
+
+def _remove(entry: Entry) -> bool:
+    if os.path.isdir(entry.path) and not os.path.islink(entry.path):
+        with contextlib.suppress(OSError):  # what is still in it came there unseen, and may be anyone's
+            os.rmdir(entry.path)
+        return False
+    if not os.path.lexists(entry.path):
+        return False
+    os.remove(entry.path)
+    return True
+
+
+def _move_back(entry: Entry) -> bool:
+    if os.path.lexists(entry.path) and not _is_empty_folder(entry.path):
+        return False  # the move failed
+    if not os.path.lexists(entry.other):
+        return False
+    os.makedirs(os.path.dirname(entry.path), exist_ok=True)
+    os.replace(entry.other, entry.path)
+    return True
+
+
+def _is_empty_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path) and not os.listdir(path)
+
+
+def _make_again(entry: Entry) -> bool:
+    os.makedirs(entry.path, exist_ok=True)
+    os.chmod(entry.path, stat.S_IMODE(entry.number))
+    return False
+
+
+_UNDO = {
+    "saved": _put_back,
+    "appended": _cut_back,
+    "created": _remove,
+    "moved": _move_back,
+    "folder-removed": _make_again,
+}
