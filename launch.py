@@ -4,7 +4,11 @@ python launch.py test
 python launch.py run torch.optim.SGD
 """
 
+from __future__ import annotations
+
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,46 +17,114 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 BIN = "Scripts" if os.name == "nt" else "bin"
+LAUNCHER = ROOT / ".tox" / "launcher"
+FRAMEWORKS = ROOT / ".tox" / "current"
 PROGRAMS = {"octave-cli": "octave", "chromium": "chromium"}
 """What the tests need besides Python, with its Debian package."""
 
 
-def call(*command: object) -> None:
-    if status := subprocess.call(list(map(str, command))):
+def call(*command: object, env: dict[str, str] | None = None) -> None:
+    status = subprocess.call([str(word) for word in command], env=env)
+    if status:
         sys.exit(status)
 
 
+def pinned(package: str) -> str:
+    """Returns the version that tox.ini gives a package."""
+    found = re.search(rf"^ +{package}==([\d.]+)", (ROOT / "tox.ini").read_text(encoding="utf-8"), re.M)
+    assert found
+    return found[1]
+
+
+def torch_build(python: Path) -> str:
+    """Returns `+cpu` if the indexes that pip is set to have that build of the pinned torch."""
+    command = [str(python), "-m", "pip", "index", "versions", "torch"]
+    listed = subprocess.run(command, capture_output=True, text=True).stdout
+    offered = listed.partition("Available versions:")[2].partition("\n")[0]
+    return "+cpu" if f"{pinned('torch')}+cpu" in offered else ""
+
+
+def announcement(build: str) -> str:
+    """Returns what the first run says before it downloads the frameworks."""
+    lines = [
+        f"Downloading torch {pinned('torch')}{build}, TensorFlow {pinned('tensorflow')}, "
+        f"JAX {pinned('jax')}, their training libraries and the test tools.",
+        f"They go in {FRAMEWORKS}, and nothing else is changed.",
+    ]
+    if build or sys.platform != "linux":
+        return "\n".join([*lines, "That is about 1 GB to download and 4 GB on disk, in a few minutes."])
+    return "\n".join(
+        [
+            *lines,
+            "Your package index has no CPU build of torch, so its CUDA build comes instead:",
+            "about 4 GB to download and 9 GB on disk. For a quarter of that download, press Ctrl-C,",
+            "and set PIP_EXTRA_INDEX_URL to the CPU index that PyTorch's installation page gives.",
+        ]
+    )
+
+
+def tox_environment() -> dict[str, str]:
+    """Sets up tox, says what it is about to download, and returns the variables to run it with."""
+    if not shutil.which("tox", path=LAUNCHER / BIN):
+        print(f"Downloading tox, a few MB, into {LAUNCHER}.", flush=True)
+        venv.create(LAUNCHER, clear=True, with_pip=True)
+        call(LAUNCHER / BIN / "python", "-m", "pip", "install", "--quiet", "tox>=4.20")
+    # The choice is kept, because tox would make the environment again if it changed.
+    choice = LAUNCHER / "torch-build"
+    if not choice.exists() or not shutil.which("optconform", path=FRAMEWORKS / BIN):
+        choice.write_text(torch_build(LAUNCHER / BIN / "python"))
+        print(announcement(choice.read_text()), flush=True)
+    return {**os.environ, "TORCH_BUILD": choice.read_text()}
+
+
 def tox(*arguments: str) -> None:
-    folder = ROOT / ".tox" / "launcher"
-    if not shutil.which("tox", path=folder / BIN):
-        venv.create(folder, clear=True, with_pip=True)
-        call(folder / BIN / "python", "-m", "pip", "install", "--quiet", "tox>=4.20")
-    call(folder / BIN / "tox", "run", "--conf", ROOT / "tox.ini", "-e", "current", *arguments)
+    env = tox_environment()
+    call(LAUNCHER / BIN / "tox", "run", "--conf", ROOT / "tox.ini", "-e", "current", *arguments, env=env)
 
 
 def install_programs() -> None:
-    if missing := [package for program, package in PROGRAMS.items() if not shutil.which(program)]:
-        if not shutil.which("apt-get"):
-            sys.exit(f"The tests need {' and '.join(missing)} on the PATH. Install that, and run this again.")
-        print(f"Installing {' and '.join(missing)} for the tests", flush=True)
-        apt = ["sudo"] * (os.geteuid() != 0) + ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
-        call(*apt, "update")
-        call(*apt, "install", "--yes", "--no-install-recommends", *missing)
+    """Installs what is missing of `PROGRAMS` with apt. A user who is not root is asked first."""
+    missing = [package for program, package in PROGRAMS.items() if not shutil.which(program)]
+    if not missing:
+        return
+    need = f"The tests need {' and '.join(missing)} on the PATH."
+    if not shutil.which("apt-get"):
+        sys.exit(f"{need} Install that, and run this again.")
+    apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    if os.geteuid() != 0:
+        apt.insert(0, "sudo")
+    commands = [[*apt, "update"], [*apt, "install", "--yes", "--no-install-recommends", *missing]]
+    print(f"{need} This installs them:", *map(shlex.join, commands), sep="\n    ", flush=True)
+    if os.geteuid() != 0 and not agrees("Run that now? [y/N] "):
+        sys.exit("Nothing was installed. Run those commands yourself, and then this again.")
+    for command in commands:
+        call(*command)
+
+
+def agrees(question: str) -> bool:
+    try:
+        return input(question).strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
 
 
 def main(arguments: list[str]) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("optconform needs Python 3.11 or newer.")
-    if not arguments:
-        sys.exit(__doc__)
-    if arguments == ["test"]:
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(__doc__)
+    elif arguments == ["test"]:
         install_programs()
         tox()
     else:
-        print("Setting up torch, TensorFlow and optax. The first time takes a few minutes.", flush=True)
         tox("--notest", "-qq")
-        call(ROOT / ".tox" / "current" / BIN / "optconform", *arguments)
+        # tox.ini installs no bytecode, so Python must be allowed to write it.
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+        call(FRAMEWORKS / BIN / "optconform", *arguments, env=env)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    try:
+        main(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)

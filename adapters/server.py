@@ -8,7 +8,6 @@ import importlib
 import importlib.util
 import pathlib
 import random
-import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from . import libraries, own
+from . import devices, libraries, own
 from .base import Adapter
 from .frameworks import Framework
 from .scenario import Scenario, Unsupported
@@ -28,7 +27,8 @@ CONTROL = "<control>"
 class Server:
     """Each public method is a request. Arguments and answers are plain data and arrays."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_worker: bool = False) -> None:
+        self.in_worker = in_worker
         self.adapters: dict[tuple[str, str], Adapter] = {}
         self.opened: dict[str, tuple[Adapter, Any]] = {}
         self.stage = ""
@@ -43,7 +43,7 @@ class Server:
         except (Exception, SystemExit) as error:
             ours = isinstance(error, (Unsupported, own.NotATarget))
             stage = "unsupported" if isinstance(error, Unsupported) else self.stage
-            if isinstance(error, MemoryError) or re.search("No space left|quota exceeded", str(error)):
+            if devices.is_exhausted(error):
                 stage = "stopped"  # the machine's doing, which must not be held against a release
             return {"raised": "" if ours else type(error).__name__, "message": str(error), "stage": stage}
 
@@ -51,6 +51,8 @@ class Server:
         key = framework.module, framework.prefix
         if key not in self.adapters:
             self.adapters[key] = _adapter_module(framework.module).ADAPTER(framework.prefix)
+            if self.in_worker:  # the devices of a caller's own process are theirs to choose
+                devices.hide_from_tensorflow()
         return self.adapters[key]
 
     def discover(self, framework: dict[str, Any]) -> list[str]:

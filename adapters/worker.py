@@ -28,7 +28,7 @@ def main() -> None:
     assert spec and spec.loader
     sys.modules[package] = importlib.util.module_from_spec(spec)
     wire = importlib.import_module(package + ".wire")
-    server = importlib.import_module(package + ".server").Server()
+    server = importlib.import_module(package + ".server").Server(in_worker=True)
     inbox: queue.SimpleQueue = queue.SimpleQueue()
 
     def listen() -> None:

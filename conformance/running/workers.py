@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import psutil
 
-from optconform.adapters import wire, worker
+from optconform.adapters import devices, wire, worker
 
 from .interpreter import Interpreter
 
@@ -68,7 +68,7 @@ class Worker:
         # Python puts the script's real folder on `sys.path`, and the worker must know it to take it off.
         self.command = [interpreter.executable, os.path.realpath(worker.__file__)]
         # OpenMP threads that spin while they wait would take the cores of the other workers.
-        self.env = {"OMP_WAIT_POLICY": "PASSIVE", **quiet, **interpreter.env, **env}
+        self.env = {"OMP_WAIT_POLICY": "PASSIVE", **quiet, **interpreter.env, **devices.ON_CPU, **env}
         self.verbose = verbose
         self.process: subprocess.Popen[bytes] | None = None
         self.closed, self.lock = False, threading.Lock()
