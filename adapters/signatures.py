@@ -12,7 +12,7 @@ from .scenario import RATE_NAMES, REQUIRED, Scenario
 
 _THROUGH_KWARGS = ("lr", "decay", "clipnorm", "clipvalue", "global_clipnorm")
 """Options that releases have accepted through `**kwargs` alone, where no signature shows them."""
-_OPTIONAL = {"class", "typing", "Optional", "Union", "None", "NoneType"}
+_OPTIONAL = {"class", "typing", "optional", "union", "none", "nonetype"}
 
 
 @functools.cache
@@ -67,11 +67,19 @@ def required(target: Any) -> list[str]:
     return [name for name, default in options(target).items() if default == REQUIRED]
 
 
+def annotations(target: Any) -> dict[str, set[str]]:
+    """The words of each annotated option's type, in lower case, whether or not it may be None."""
+    written = getattr(target.__init__ if inspect.isclass(target) else target, "__annotations__", {})
+    return {
+        name: set(re.findall(r"\w+", str(written[name]).lower())) - _OPTIONAL
+        for name in options(target)
+        if name in written
+    }
+
+
 def integers(target: Any) -> list[str]:
-    """The options that are annotated as whole numbers, optional or not."""
-    annotations = getattr(target.__init__ if inspect.isclass(target) else target, "__annotations__", {})
-    words = {name: set(re.findall(r"\w+", str(annotation))) for name, annotation in annotations.items()}
-    return [name for name in options(target) if words.get(name, set()) - _OPTIONAL == {"int"}]
+    """The options that are annotated as whole numbers."""
+    return [name for name, words in annotations(target).items() if words == {"int"}]
 
 
 def rate_option(names: Mapping[str, Any]) -> str:

@@ -25,6 +25,7 @@ EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 FLOORS = {
     "F": "import tensorflow as tf; tf.keras.optimizers.SGD()",
     "T": "import torch; torch.optim.SGD([torch.zeros(1)])",
+    "O": "import optax; optax.sgd(0.1)",
 }
 _SGDS = "torch.optim.SGD tf.keras.optimizers.SGD tf.compat.v1.train.MomentumOptimizer"
 _PORT = "-m optconform port recipes.py:nesterov --to keras --steps-per-epoch"
@@ -32,6 +33,7 @@ _FOLLOWS = (
     '-c "import handwritten, optconform; '
     "[optconform.assert_follows(handwritten.Tutorial, momentum_rule='rule-2') for _ in range({})]\""
 )
+_BISECT = "-m optconform bisect optax.adabelief --package optax --good 0.2.2 --bad 0.2.8"
 _SUITE = "-m pytest -q -p no:cacheprovider --pyargs optconform"
 _TEN = " ".join(f"all-{index}.json" for index in range(10))
 COMMANDS = [
@@ -45,6 +47,9 @@ COMMANDS = [
     ("report, everything", "-m optconform report all-0.json", "F", 0.5, 0),
     ("report, everything in 10 environments", f"-m optconform report {_TEN}", "F", None, 0),
     ("run, one torch recipe", "-m optconform run train.py:make_optimizer", "T", None, 0),
+    ("run 'transformers.optimization:*'", "-m optconform run transformers.optimization:*", "T", None, 0),
+    ("run 'pytorch_optimizer:*'", "-m optconform run pytorch_optimizer:*", "T", None, 0),
+    ("bisect, 7 releases of optax", _BISECT, "O", None, 0),
     ("port, 4,500 steps", f"{_PORT} 50 --steps 4500", "F", None, 0),
     ("port, 45,000 steps", f"{_PORT} 500 --steps 45000", "F", None, 0),
     ("port, 500,000 steps", f"{_PORT} 5000 --steps 500000", "F", None, 0),

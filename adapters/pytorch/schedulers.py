@@ -90,11 +90,17 @@ def describe(target: Any) -> Info:
         options,
         [Path("default")],
         resumes,
-        _STAND_INS,
+        {**_STAND_INS, **dict.fromkeys(_step_lists(target), "[3, 7]")},
         compositions,
         integers=signatures.integers(target),
         events=events,
     )
+
+
+def _step_lists(target: Any) -> list[str]:
+    """The options annotated as a list of steps, apart from `milestones`, which has values of its own."""
+    annotations = signatures.annotations(target)
+    return [name for name, words in annotations.items() if words == {"list", "int"} and name != "milestones"]
 
 
 def _length_method(scheduler: Any) -> str:

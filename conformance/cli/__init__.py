@@ -10,9 +10,17 @@ import click
 from optconform.errors import BadInput, CannotMeasure
 from optconform.reports.masking import mask
 
-from . import gating, porting
+from . import bisecting, gating, porting
 
-_COMMANDS = [gating.run, gating.check, gating.diff, gating.report, gating.self_check, porting.port]
+_COMMANDS = [
+    gating.run,
+    gating.check,
+    gating.diff,
+    gating.report,
+    gating.self_check,
+    bisecting.bisect,
+    porting.port,
+]
 
 
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

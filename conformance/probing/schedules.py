@@ -105,7 +105,8 @@ def identify(subject: Subject) -> None:
 
 def _search(subject: Subject) -> None:
     """Plays the schedule once, and tries each of its arguments in each part of each closed form."""
-    given = options.required(subject.info)
+    # At its default a decay factor may be 1, so that nothing decays.
+    given = {**options.required(subject.info), **options.ordinary(subject.info, "gamma", "decay_rate")}
     scenario = _scenario(subject, given)
     rows = _rates(subject, scenario)
     if rows is None or not np.isfinite(rows).all() or len(np.unique(rows[:, 0])) < 3:

@@ -13,7 +13,7 @@ from optconform.adapters.scenario import REQUIRED, Info
 VALUES: dict[str, tuple[Any, ...]] = {
     r"lr|learning_rate|.*_learning_rate|init_value|peak_value|value|max_lr": (0.5, 0.25, 0.0),
     r"momentum|dampening": (0.5, 0.0, 1.0),
-    r"betas\[0\]|betas\[1\]|(adam_)?(beta|b)_?[123]?|rho|alpha|decay": (0.5, 0.0),
+    r"betas\[0\]|betas\[1\]|(adam_)?(beta_?[123]?|b_?[123])|rho|alpha|decay": (0.5, 0.0),
     r"eps.*|.*_eps|.*_eps_root": (0.0625, 0.0),
     r".*weight_decay(_rate)?|wd|initial_.*_value|initial_scale": (0.125, 0.0),
     r"beta_?2_decay|learning_rate_power": (-0.75,),

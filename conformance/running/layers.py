@@ -75,7 +75,7 @@ def _resolve(base: "Interpreter", requirements: Sequence[str]) -> list[str]:
     """The exact releases that would be added or replaced."""
     upgrades = [f"--upgrade-package={name}" for name in _names(requirements)]
     wanted = list(requirements) if "numpy" in base.installed else [*requirements, "numpy"]
-    plan = _uv(base, ["--dry-run", *upgrades], wanted)
+    plan = uv(base, ["--dry-run", *upgrades], wanted)
     pins = [re.sub(r"==\S+ \(from (.+)\)$", r" @ \1", pin) for pin in re.findall(r"^ \+ (.+)$", plan, re.M)]
     # uv hides the logins of URLs in what it prints, so they are put back.
     logins = {url["host"]: url[0] for url in _ADDRESS.finditer(" ".join(requirements)) if url["login"]}
@@ -94,12 +94,12 @@ def _build(base: "Interpreter", pins: list[str], cache: Path) -> Path:
                 staged = Path(scratch, "layer")
                 staged.mkdir()
                 if pins:
-                    _uv(base, ["--no-deps", "--compile-bytecode", "--target", str(staged)], pins)
+                    uv(base, ["--no-deps", "--compile-bytecode", "--target", str(staged)], pins)
                 staged.rename(layer)
     return layer
 
 
-def _uv(base: "Interpreter", options: list[str], requirements: list[str]) -> str:
+def uv(base: "Interpreter", options: list[str], requirements: list[str]) -> str:
     """Runs `uv pip install`, and returns what it says."""
     from uv import find_uv_bin
 
