@@ -22,6 +22,11 @@ class Framework:
     unused: tuple[str, ...] = ()
     """Packages that it imports only if they are there, for features that are not measured."""
 
+    @property
+    def is_plugin(self) -> bool:
+        """Whether another package supplies the adapter."""
+        return self.module.endswith(".py")
+
 
 _DATA = ("pandas", "matplotlib", "sklearn", "scipy", "IPython")
 _ON_TF = {"KERAS_BACKEND": "tensorflow"}

@@ -143,9 +143,14 @@ class Path:
     """Each scenario pays for a compilation, so the path gets the few that cover the most."""
     slow: bool = False
     """Each step is dear, so the long confirmation is left to a compiled sibling."""
-    on_request: bool = False
+    on_request: str = ""
+    """The value of `--path` without which it is left out."""
     available: bool = True
     """False where this machine lacks the hardware."""
+    trains: bool = True
+    """Whether it stands for how people train, and so gets every pair of option values and events."""
+    slow_to_compile: bool = False
+    """A scenario may take as long as an import."""
 
 
 @dataclass(frozen=True)

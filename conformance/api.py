@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from optconform.reference.traits import TRAITS
+from optconform.reports import baseline as baseline_file
 from optconform.reports import files, summary
 from optconform.reports.model import Comparison, Results
 
@@ -16,7 +17,8 @@ from .errors import BadInput, CannotMeasure
 from .gate import compare as gate
 from .gate import waivers
 from .running import interpreter, selection, selfcheck
-from .running.measure import Settings, measure, measure_object, traits
+from .running.measure import measure, measure_object, traits
+from .running.settings import Settings
 from .running.workers import Worker
 
 WAIVERS = "optconform-waivers.toml"
@@ -67,13 +69,13 @@ def assert_follows(target: Any, **expected: str) -> None:
         own = [f for f in results.findings if f.target == name and f.status != "unsupported"]
         for trait, answer in wanted.items():
             asked = [f for f in own if f.kind == trait]
-            wrong = [f for f in asked if answer not in f.answer.split(" | ")]
+            wrong = [f for f in asked if answer not in f.possible_answers]
             if not any(finding.status == "identified" for finding in asked):
                 wrong = asked or [f for f in own if f.kind == "family" and f.status != "identified"]
                 complaints += [f"{name}: no probe could ask for its {trait}."] * (not wrong)
             for finding in wrong[:1]:
                 gap = finding.rivals.get(answer) or finding.gap
-                found = f"{finding.status}, {finding.answer}".removeprefix("identified, ")
+                found = f"{finding.status}, {finding.outcome}".removeprefix("identified, ")
                 where = summary.gap_sentence(gap) if gap and (gap.margin or 2) > 1 else ""
                 complaints.append(
                     f"{finding.label}: expected {answer}, found {found}. {finding.detail} {where}"
@@ -129,7 +131,7 @@ def diff(old: Path, new: Path, waiver_file: Path | None = None) -> Comparison:
 def _measure_for(baseline: Results, targets: Sequence[str], settings: Settings) -> Results:
     paths = sorted({*settings.paths, *baseline.requested_paths})
     remembered = {*baseline.selection, *(finding.target for finding in baseline.findings)}
-    return measure(targets or baseline.selection, replace(settings, paths=paths), remembered)
+    return measure(targets or baseline.selection, replace(settings, paths=paths), remembered, baseline)
 
 
 def check(
@@ -168,5 +170,5 @@ def update(targets: Sequence[str], baseline: Path, settings: Settings) -> tuple[
     if not new.findings and not new.problems:
         new.problems.append("Nothing was measured.")
     if not new.problems:
-        output.save({baseline: files.baseline_bytes(updated)})
+        output.save({baseline: baseline_file.encode(updated)})
     return new, comparison if comparison and comparison.compared else None

@@ -72,7 +72,9 @@ class Fault:
     reason: str
 
     def covers(self, finding: Finding) -> bool:
-        return finding.target == self.target and bool(re.fullmatch(self.where, " ".join(finding.key[1:])))
+        return finding.target == self.target and bool(
+            re.fullmatch(self.where, f"{finding.path} {finding.dtype} {finding.trait}")
+        )
 
 
 FAULTS = [

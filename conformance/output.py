@@ -4,8 +4,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import msgspec
-
 from optconform.reports import files
 from optconform.reports.model import Comparison, Results
 
@@ -59,10 +57,10 @@ def write_reports(
     from optconform.reports import html, junit, markdown, table
 
     contents = {
-        "results.json": msgspec.json.encode(results),
+        "results.json": files.results_bytes(results),
         "report.html": html.render(results, comparison).encode(),
         "junit.xml": junit.render(results, comparison),
         "summary.md": markdown.render(results, comparison).encode(),
-        "findings.csv": table.csv(results).encode(),
+        "findings.csv": table.csv(results.rows()).encode(),
     }
     publish(folder, contents, inputs)

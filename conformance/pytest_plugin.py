@@ -26,7 +26,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def optconform_results(request: pytest.FixtureRequest) -> Results:
     """One measurement of the installed frameworks' targets that the selected tests have as `target`."""
     from optconform.errors import BadInput, CannotMeasure
-    from optconform.running.measure import Settings, installed, measure
+    from optconform.running.measure import installed, measure
+    from optconform.running.settings import Settings
 
     users = (
         item for item in request.session.items if request.fixturename in getattr(item, "fixturenames", ())

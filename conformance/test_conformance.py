@@ -20,7 +20,7 @@ def _apart_from_known_faults(results: Results, target: str) -> list[Finding]:
 
 
 def _told(findings: list[Finding]) -> str:
-    return "\n".join(f"{f.label}: {f.status}, {f.answer}. {f.detail}" for f in findings)
+    return "\n".join(f"{f.label}: {f.status}, {f.outcome}. {f.detail}" for f in findings)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def _told(findings: list[Finding]) -> str:
 )
 def test_documented(optconform_results: Results, target: str, trait: str, answer: str) -> None:
     asked = [f for f in _apart_from_known_faults(optconform_results, target) if f.kind == trait]
-    wrong = [finding for finding in asked if answer not in finding.answer.split(" | ")]
+    wrong = [finding for finding in asked if answer not in finding.possible_answers]
     assert not wrong, _told(wrong)
     assert any(finding.status == "identified" for finding in asked), f"no probe identified its {trait}"
 
@@ -45,7 +45,9 @@ def test_rule_predicts_a_long_run(optconform_results: Results, target: str, dtyp
 def test_no_new_fault(optconform_results: Results, target: str) -> None:
     findings = _apart_from_known_faults(optconform_results, target)
     known = {
-        f.trait for f in optconform_results.findings if any(x.covers(f) for x in FAULTS if x.target == target)
+        f.question
+        for f in optconform_results.findings
+        if any(x.covers(f) for x in FAULTS if x.target == target)
     }
     wrong = [
         finding

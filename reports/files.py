@@ -2,16 +2,14 @@
 
 import os
 import re
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from . import BadInput
-from .model import FORMAT, NO_HARDWARE, Finding, Recording, Results, Status
+from . import BadInput, baseline, format_1
+from .model import FORMAT, Case, Finding, Recording, Results
 
 LARGEST = 256 * 2**20
 """The size in bytes past which a file is refused."""
@@ -20,6 +18,10 @@ LARGEST = 256 * 2**20
 class _Head(msgspec.Struct):
     format: int
     kind: str = "results"
+
+
+class _Mapping(msgspec.Struct, forbid_unknown_fields=True):
+    items: list[tuple[int | float | str, int | float | str | None]]
 
 
 def read_text(path: Path, largest: int = LARGEST) -> str:
@@ -47,7 +49,7 @@ def load(path: Path) -> Results:
                 f"{path} has format {head.format}, newer than the {FORMAT} that this optconform reads. "
                 "Upgrade optconform."
             )
-        results = _baseline(text) if head.kind == "baseline" else msgspec.json.decode(text, type=Results)
+        results = _decode(text, head)
     except msgspec.ValidationError as error:
         raise BadInput(f"{path} is not a results file or baseline of optconform: {error}.") from None
     except (msgspec.DecodeError, RecursionError) as error:
@@ -60,39 +62,53 @@ def load(path: Path) -> Results:
     return results
 
 
-class _Row(msgspec.Struct, array_like=True):
-    target: str
-    path: str
-    dtype: str
-    trait: str
-    answer: str
-    status: Status | None = None
-
-
-def _usual(trait: str) -> Status:
-    """The status that a baseline leaves out."""
-    return "recorded" if trait.startswith(("recording:", "default:")) else "identified"
-
-
-class _Rows(msgspec.Struct):
-    findings: list[_Row]
-    recordings: dict[str, bytes]
-
-
-def _baseline(text: str) -> Results:
-    results = msgspec.convert({**msgspec.json.decode(text), "findings": [], "recordings": {}}, Results)
-    rows, room = msgspec.json.decode(text, type=_Rows), LARGEST
-    results.findings = [
-        Finding(r.target, r.path, r.dtype, r.trait, r.status or _usual(r.trait), r.answer)
-        for r in rows.findings
-    ]
-    for target, packed in rows.recordings.items():
-        try:
-            room -= len(data := zlib.decompressobj().decompress(packed, max(room, 1)))
-            results.recordings |= {r.key: r for r in msgspec.msgpack.decode(data, type=list[Recording])}
-        except (zlib.error, ValueError, msgspec.DecodeError):
-            raise msgspec.ValidationError(f"the recorded numbers of {target} are damaged") from None
+def _decode(text: str, head: _Head) -> Results:
+    fields = msgspec.json.decode(text)
+    findings = fields.get("findings")
+    fields |= {"findings": [], "concerns": [], "upgrades": []}
+    packed = fields.pop("recordings", None) if head.kind == "baseline" else None
+    results = msgspec.convert(fields, Results)
+    if head.kind == "baseline" and head.format == 1:
+        numbers = baseline.unpack(msgspec.convert(packed, dict[str, bytes]), list[Recording], LARGEST)
+        results.recordings = {recording.key: recording for own in numbers.values() for recording in own}
+        format_1.migrate(results, [row.finding() for row in msgspec.convert(findings, list[format_1.OldRow])])
+    elif head.kind == "baseline":
+        baseline.read_findings(results, text, LARGEST)
+    elif head.format == 1:
+        format_1.migrate(results, msgspec.convert(findings, list[format_1.OldFinding]))
+    else:
+        results.findings = [_without_outcome(finding) for finding in msgspec.convert(findings, list[Finding])]
+    if head.format == 1:
+        results.format = FORMAT
     return results
+
+
+def results_bytes(results: Results) -> bytes:
+    """The bytes of `results.json`. Each finding also has its `trait` and `answer` as text."""
+    findings = [
+        {**msgspec.to_builtins(finding), "trait": finding.trait, "answer": finding.outcome}
+        for finding in results.findings
+    ]
+    fields = msgspec.structs.asdict(results) | {"findings": findings}
+    del fields["concerns"], fields["upgrades"]
+    return msgspec.json.encode(fields)
+
+
+def _without_outcome(finding: Finding) -> Finding:
+    """Undoes what `results_bytes` put in the place of the answer."""
+    if finding.candidates or finding.recording or finding.failure or finding.status == "unknown":
+        return replace(finding, answer="")
+    return finding
+
+
+def _is_plain(case: Case) -> bool:
+    """Whether each mapping among its options is a list of pairs. Any other could be taken for code."""
+    try:
+        mappings = [value for value in case.options.values() if isinstance(value, dict)]
+        msgspec.convert(mappings, list[_Mapping])
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def _flaws(results: Results) -> Iterable[str]:
@@ -104,46 +120,18 @@ def _flaws(results: Results) -> Iterable[str]:
         if not recording.values or len(recording.values) % (4 * recording.columns + 4):
             yield f"the numbers of recording {key} are cut short"
     for finding in results.findings:
+        if finding.case.options and not _is_plain(finding.case):
+            yield f"a case of {finding.target} has an option that is not plain data"
         if finding.environment not in places:
             yield f"{finding.label} names an environment that is not there"
-        if finding.is_recording and finding.answer not in results.recordings:
+        is_recorded = finding.recording or (finding.kind, finding.status) == ("recording", "recorded")
+        if is_recorded and finding.recording not in results.recordings:
             yield f"the numbers of {finding.label} are missing"
         if (finding.environment, finding.key) in seen:
             yield f"{finding.label} is there twice, as after a merge that kept both sides"
         seen.add((finding.environment, finding.key))
     if any(exhibit.environment not in places for exhibit in results.exhibits):
         yield "a figure names an environment that is not there"
-
-
-def baseline_bytes(results: Results) -> bytes:
-    """A baseline: sorted, a finding a line, with the recordings' numbers apart."""
-
-    def line(value: Any) -> str:
-        return msgspec.json.encode(value, order="deterministic").decode()
-
-    def entries(mapping: Mapping[str, Any]) -> Iterable[str]:
-        return (f"{line(name)}: {line(mapping[name])}" for name in sorted(mapping))
-
-    def block(name: str, lines: Iterable[str], brackets: str = "{}") -> str:
-        return f'"{name}": {brackets[0]}\n' + ",\n".join(lines) + f"\n{brackets[1]}"
-
-    findings = [f for f in results.findings if f.status != "unsupported" or f.answer == NO_HARDWARE]
-    findings.sort(key=lambda finding: finding.key)
-    # Recordings of one target are alike, so they pack well together. One that several share stands once.
-    numbers: dict[str, list[Recording]] = {}
-    for key, target in {f.answer: f.target for f in reversed(findings) if f.is_recording}.items():
-        numbers.setdefault(target, []).append(results.recordings[key])
-    packed = {k: zlib.compress(msgspec.msgpack.encode(v), 9) for k, v in numbers.items()}
-    rows = ([*f.key, f.answer] + [f.status] * (f.status != _usual(f.trait)) for f in findings)
-    head = ("format", "selection", "requested_paths", "environments", "revisions")
-    parts = [
-        '"kind": "baseline"',
-        *(f'"{name}": {line(getattr(results, name))}' for name in head),
-        block("targets", entries(results.targets)),
-        block("findings", map(line, rows), "[]"),
-        block("recordings", entries(packed)),
-    ]
-    return ("{\n" + ",\n".join(parts) + "\n}\n").encode()
 
 
 def merge(runs: Sequence[Results]) -> Results:
@@ -163,7 +151,7 @@ def merge(runs: Sequence[Results]) -> Results:
             exhibits[at, exhibit.target, exhibit.kind, exhibit.name] = replace(exhibit, environment=at)
         for name in ("selection", "requested_paths", "problems", "skipped"):
             setattr(merged, name, list(dict.fromkeys(getattr(merged, name) + getattr(run, name))))
-        for name in ("targets", "traits", "revisions", "recordings", "scenarios"):
+        for name in ("targets", "traits", "revisions", "recordings", "scenarios", "outlines", "seconds"):
             getattr(merged, name).update(getattr(run, name))
     merged.findings, merged.exhibits = list(findings.values()), list(exhibits.values())
     return merged

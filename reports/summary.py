@@ -108,7 +108,7 @@ def rows(results: Results) -> list[Row]:
             continue
         framework = results.targets[name].framework if name in results.targets else ""
         version = f"{framework} {results.environments[environment].versions.get(framework, '')}".strip()
-        family, rule = "", "recorded only" if any(f.is_recording for f in findings) else "not measured"
+        family, rule = "", "recorded only" if any(f.recording for f in findings) else "not measured"
         if first:
             family, rule = _rule(first, findings)
         checks = [f.status for f in findings if f.kind == "confirmation" and f.status != "unsupported"]
@@ -161,8 +161,12 @@ def concerns(results: Results) -> list[Concern]:
     topics = defaultdict(list)
     for f in sorted(flagged, key=lambda f: (f.kind != AGREEMENT, f.kind != "family", len(f.trait))):
         parent = split.get((f.environment, *f.key[:3]))
-        if parent and (f is parent or f.trait in parent.about):
-            topic = next(iter(parent.about), AGREEMENT).removeprefix("recording:").partition(":")[0]
+        if parent and (f is parent or f.question in parent.about):
+            topic = (
+                (parent.about[0].text if parent.about else AGREEMENT)
+                .removeprefix("recording:")
+                .partition(":")[0]
+            )
             topic = "plain" if topic.partition(",")[0] in _PLAIN else topic
         else:
             topic = {"unknown": "unknown", "error": f.detail}.get(f.status, f.kind)
@@ -203,7 +207,7 @@ def _cause(topic: str, findings: Sequence[Finding], results: Results) -> tuple[i
     if first.status == "unknown":
         cases = few(sorted({f.kind for f in findings}))
         return 2, "no known rule fits" + f" for {cases}" * (first.kind != "family"), first.detail
-    verb = {"rejected": "cannot be built", "stopped": "was stopped"}.get(first.answer, first.answer)
+    verb = {"rejected": "cannot be built", "stopped": "was stopped"}.get(first.failure, first.failure)
     return 3, f"it {verb}", first.detail
 
 

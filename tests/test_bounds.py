@@ -59,7 +59,7 @@ def verdict(observed, candidates, still=None):
     found = Trial(np.full((3, 2), observed), {"trait": list(candidates)}, expect, still=still).verdict(
         "trait"
     )
-    return found.status, found.answer
+    return found.status, " | ".join(found.answers) or "none"
 
 
 def test_statuses():

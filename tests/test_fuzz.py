@@ -15,7 +15,7 @@ from optconform import api
 from optconform.errors import BadInput
 from optconform.gate import compare as gate
 from optconform.gate import waivers
-from optconform.reports import files, html, junit, markdown, table, terminal
+from optconform.reports import baseline, files, html, junit, markdown, table, terminal
 
 WAIVERS = b'[[waiver]]\ntarget = "toy.*"\ntrait = "recording:*"\nreason = "we set the rate"\n'
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 100))
@@ -83,11 +83,11 @@ def use(results, other, page):
     shown = [(results, None), (files.merge([other, results]), None)]
     if len(results.environments) == 1:
         shown += [(new, gate.compare(old, new)) for old, new in [(results, other), (other, results)]]
-        assert files.baseline_bytes(gate.accepted(results, other))
+        assert baseline.encode(gate.accepted(results, other))
     for new, comparison in shown:
         terminal.show(Console(file=io.StringIO()), new, comparison)
         assert junit.render(new, comparison) and markdown.render(new, comparison)
-    assert table.csv(results)
+    assert table.csv(results.rows())
     assert not page or all(html.render(*pair).encode() for pair in (shown[0], shown[-1]))
 
 
@@ -229,7 +229,7 @@ RESAVED = {
 
 @pytest.mark.parametrize("resave", RESAVED.values(), ids=RESAVED)
 def test_a_resaved_baseline_holds_the_same(good, file, resave):
-    assert files.baseline_bytes(loaded(file, resave(good["baseline"]))) == good["baseline"]
+    assert baseline.encode(loaded(file, resave(good["baseline"]))) == good["baseline"]
 
 
 def test_a_baseline_resaved_in_every_way_passes_the_gate(good, tmp_path):

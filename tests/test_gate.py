@@ -69,7 +69,7 @@ def test_a_failure_says_what_changed_and_how_to_accept_it(project):
     project.release(RULE_2)
     printed = project("check", status=1)
     assert "in 1 way" in printed
-    for words in ("toy.Momentum", "toy 1.0 → 2.0", "rule-1 to rule-2", "at step 2", "largest gap is 0.516"):
+    for words in ("toy.Momentum", "toy 1.0 → 2.0", "rule-1 to rule-2", "largest gap is 0.516"):
         assert words in printed
     out = project.folder / "optconform-out"
     assert ElementTree.parse(out / "junit.xml").find(".//failure/..").get("name") == "toy.Momentum"

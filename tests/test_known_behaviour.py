@@ -90,5 +90,5 @@ def cells(table, columns):
 def test_cell(optconform_results, target, path, trait, answer):
     found = [f for f in optconform_results.findings if (f.target, f.path, f.trait) == (target, path, trait)]
     found.sort(key=lambda finding: finding.dtype != "float32")
-    assert found[0].answer == answer
+    assert found[0].outcome == answer
     assert found[0].status in ("identified", "unsupported")

@@ -18,7 +18,7 @@ from optconform.port.request import DESTINATIONS, Request
 from optconform.port.write import source
 from optconform.reports import porting
 from optconform.running import interpreter, selection
-from optconform.running.measure import Settings
+from optconform.running.settings import Settings
 from optconform.running.workers import Worker
 
 HEADS = {

@@ -165,7 +165,8 @@ def test_damaged_evidence_costs_only_its_figure_or_script(measured):
 def test_the_size_is_bounded_and_no_link_is_left_dangling(measured):
     long = "<&>" * 400
     more = [
-        Finding(f"{i}{long}", "default", "float32", long, "error", "raises", f"{i}{long}") for i in range(600)
+        Finding(f"{i}{long}", "default", "float32", long, "error", detail=f"{i}{long}", failure="raises")
+        for i in range(600)
     ]
     page = html.render(replace(measured, findings=measured.findings + more, skipped=[long] * 1000))
     assert len(page.encode()) <= html.LARGEST and "did not fit here" in page

@@ -65,7 +65,7 @@ def replays(folder):
         scenario = results.scenarios.get(finding.scenario, {})
         kind = finding.target, finding.path, scenario.get("resume"), scenario.get("compose"), *scenario
         gap = next(iter(finding.rivals.values()), None)
-        if finding.is_recording and (recording := results.recordings[finding.answer]).stride == 1:
+        if finding.recording and (recording := results.recordings[finding.recording]).stride == 1:
             rows = np.frombuffer(recording.values, "<f4").reshape(-1, recording.columns + 1).tolist()
             gap = Gap(len(rows), 0, rows[-1][0], None, rows[-1][-1], None, None)
         if scenario and gap and kind not in found and np.isfinite(np.array(gap.observed, float)):
@@ -146,7 +146,7 @@ def test_a_long_run_has_a_command_in_place_of_a_script(lookup):
     finding = next(
         f
         for f in lookup.results.findings
-        if f.key == ("torch.optim.SGD", "default", "float32", "confirmation")
+        if (f.target, f.path, f.dtype, f.trait) == ("torch.optim.SGD", "default", "float32", "confirmation")
     )
     with pytest.raises(scripts.Inexpressible, match="do not hold its scenario"):
         scripts.script(lookup, finding, finding.gap)
@@ -162,7 +162,7 @@ def test_a_name_never_becomes_code(lookup, place):
     target = f"{names['file']}.py:{names['class']}"
     results.targets[target] = results.targets[finding.target]
     results.scenarios[finding.scenario]["options"] = {names["option"]: names["value"]}
-    arguments = Lookup(results), replace(finding, target=target, trait=names["trait"]), finding.gap, hostile
+    arguments = Lookup(results), replace(finding, target=target, kind=names["trait"]), finding.gap, hostile
     if place in ("class", "option"):
         with pytest.raises(scripts.Inexpressible, match="cannot spell"):
             scripts.script(*arguments)

@@ -51,7 +51,7 @@ def test_the_terminal_opens_with_the_answer(sgd_run):
 
 def test_the_results_file(sgd_run):
     stored = json.loads((sgd_run / "results.json").read_bytes())
-    assert stored["format"] == 1
+    assert stored["format"] == 2
     assert stored["environments"][0]["versions"].keys() == {"torch", "tensorflow", "keras", "numpy"}
     assert all(
         f.keys() >= {"target", "path", "dtype", "trait", "status", "answer"} for f in stored["findings"]

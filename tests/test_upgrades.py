@@ -6,7 +6,10 @@ import re
 import pytest
 
 from optconform.probing import identify, probes
+from optconform.probing.experiment import Setup, prepare
+from optconform.probing.observation import Observation
 from optconform.running import selection
+from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import InProcess
 
@@ -117,11 +120,12 @@ def test_the_confirmation_run_holds_for_any_seed(target):
     framework = next(f for f in selection.frameworks() if selection.reaches(target, f))
     subject = Subject(target, InProcess(), [framework])
     subject.paths = subject.paths[:2]
-    study = identify.identify(subject)
-    for study.seed in range(1, 21):
+    found = identify.identify(subject, Notes(target))
+    for seed in range(1, 21):
+        setup = Setup(subject.info, found.binding, found.schedules, seed)
         for path in subject.paths:
             for dtype in ("float32", "float64"):
-                experiment = study.experiment(probes.CONFIRMATIONS[0], study.binding, path, dtype)
-                experiment.observe(subject.play(experiment.scenario))
-                trial, _ = study.judge(experiment, study.known[path.name, dtype], ())
-                assert trial.fitting, (study.seed, path.name, dtype, trial.best.gap())
+                experiment = prepare(setup, probes.CONFIRMATION, path, dtype)
+                observation = Observation(experiment, subject.play(experiment.scenario))
+                trial, _ = observation.judge(found.known[path.name, dtype])
+                assert trial.fitting, (seed, path.name, dtype, trial.best.gap())

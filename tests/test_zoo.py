@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 import optconform
 from optconform.reports import files
+from optconform.reports.baseline import encode
 
 ZOO = Path(__file__).parent / "zoo"
 RELEASE = runpy.run_path(str(ZOO / "release.py"))
@@ -41,9 +42,7 @@ def copy_entries(baseline, originals):
         if finding.target == original
     ]
     targets = {name: held.targets[original] for name, original in originals.items()}
-    baseline.write_bytes(
-        files.baseline_bytes(replace(held, selection=list(originals), findings=findings, targets=targets))
-    )
+    baseline.write_bytes(encode(replace(held, selection=list(originals), findings=findings, targets=targets)))
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from .. import signatures
 from ..base import Adapter, Factory, is_a, members
 from ..scenario import REQUIRED, Info, Path, Scenario, model_shapes
 from . import conventions, schedulers
-from .runs import PATHS, TorchRun, sample_model
+from .runs import CUDA_PATHS, PATHS, TorchRun, sample_model
 
 _schedulers = torch.optim.lr_scheduler
 
@@ -97,8 +97,10 @@ class TorchAdapter(Adapter):
             Path(
                 name,
                 traced=name == "compile",
-                on_request=name.startswith(("compile", "cuda")),
-                available=not name.startswith("cuda") or torch.cuda.is_available(),
+                on_request={"compile": "compile"}.get(name, "cuda" if name in CUDA_PATHS else ""),
+                trains=name != "compile",
+                slow_to_compile=name == "compile",
+                available=name not in CUDA_PATHS or torch.cuda.is_available(),
             )
             for name, flags in PATHS.items()
             if flags.keys() <= options.keys() and (name != "compile" or hasattr(torch, "compiler"))

@@ -28,6 +28,7 @@ PATHS: dict[str, dict[str, bool]] = {
     "cuda-single": {"foreach": False},
     "cuda-fused": {"fused": True},
 }
+CUDA_PATHS = ("cuda", "cuda-single", "cuda-fused")
 _LOSS_SCALE = 8.0
 
 
@@ -66,7 +67,7 @@ class TorchRun(Run):
 
     def __init__(self, target: Any, scenario: Scenario) -> None:
         super().__init__(target, scenario)
-        self.device = "cuda" if scenario.path.startswith("cuda") else "cpu"
+        self.device = "cuda" if scenario.path in CUDA_PATHS else "cpu"
         self.dtype = getattr(torch, scenario.dtype)
         self.convention = conventions.Convention() if self.is_recipe else conventions.of(target)
         torch.default_generator.manual_seed(0)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from optconform.reports.model import Comparison, Results
-    from optconform.running.measure import Settings
+    from optconform.running.settings import Settings
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 OUT = click.option(
@@ -74,7 +74,7 @@ def measuring(**options: Any) -> Iterator["Settings"]:
     from rich.text import Text
 
     from optconform import output
-    from optconform.running.measure import Settings
+    from optconform.running.settings import Settings
 
     console = Console(stderr=True)
     live = console.is_terminal and not options["verbose"]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from optconform.errors import BadInput, CannotMeasure
 from optconform.reports.model import Comparison, Results
 from optconform.running import interpreter, releases
-from optconform.running.measure import Settings, measure
+from optconform.running.measure import measure
+from optconform.running.settings import Settings
 
 from .compare import compare
 

@@ -18,7 +18,7 @@ _VERBS = {
     "raises": "now raises",
     "gone": "is gone",
     "new": "is new",
-    "mended": "now works",
+    "fixed": "now works",
     "no-hardware": "needs hardware that this machine lacks",
     "not-comparable": "is not comparable, because optconform's probe changed",
 }
@@ -82,7 +82,7 @@ def _what(lead: Change) -> str:
     if finding.kind == "recording":
         return f"{subject} changed"
     subject = f"the default of {case}" if finding.kind == "default" else subject
-    old, new = (f.status if f.status == "unknown" else f.answer for f in (lead.old, lead.new))
+    old, new = (f.status if f.status == "unknown" else f.outcome for f in (lead.old, lead.new))
     return f"{subject} went from {old} to {new}"
 
 
@@ -103,7 +103,10 @@ def group(changes: Iterable[Change], exists: Callable[[Change], bool], waiver: s
         for lead, *rest in groups:
             merged[_what(lead) if exists(lead) else f"the target {_VERBS[lead.kind]}"] += [lead, *rest]
     ordered = sorted(merged.items(), key=lambda item: (item[1][0].kind != "changed", _order(item[1][0])))
-    return [Cause(_title(what, members), members, waiver) for what, members in ordered]
+    return [
+        Cause(few(c.finding.target for c in members), _title(what, members), members, waiver=waiver)
+        for what, members in ordered
+    ]
 
 
 def _title(what: str, changes: Sequence[Change]) -> str:
@@ -111,4 +114,4 @@ def _title(what: str, changes: Sequence[Change]) -> str:
         change.finding.path for change in changes if change.finding.dtype or change.kind == "no-hardware"
     }
     only = f", on {few(sorted(paths))} only" if paths and not paths & {"default", "tensorflow"} else ""
-    return f"{few(change.finding.target for change in changes)}: {what}{only}"
+    return f"{what}{only}"

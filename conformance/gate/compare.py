@@ -13,12 +13,12 @@ from .waivers import Waiver
 
 
 def _without_hardware(results: Results) -> set[tuple[str, str]]:
-    return {finding.key[:2] for finding in results.findings if finding.answer == NO_HARDWARE}
+    return {finding.key[:2] for finding in results.findings if finding.failure == NO_HARDWARE}
 
 
 def _pairs(old: Results, new: Results) -> Iterator[tuple[Finding | None, Finding | None]]:
     # A worker that was killed from outside says nothing about its target; the run is incomplete instead.
-    cut_off = {f.target for f in new.findings if (f.status, f.answer) == ("error", "stopped")}
+    cut_off = {f.target for f in new.findings if f.failure in ("stopped", "hung")}
     then, now = ({f.key: f for f in side.findings if f.target not in cut_off} for side in (old, new))
     return ((then.get(key), now.get(key)) for key in sorted({*then, *now}))
 
@@ -36,7 +36,7 @@ def compare(old: Results, new: Results, waivers: Sequence[Waiver] = (), accept: 
             notices.append(Change("no-hardware", then, None, "this machine lacks the hardware"))
         elif not was:
             if works:
-                notices.append(Change("mended" if then else "new", then, now, "it is now measured"))
+                notices.append(Change("fixed" if then else "new", then, now, "it is now measured"))
             elif now and now.status == "error" and not (then and then.status == "error"):
                 notices.append(Change("raises", then, now, f"it was not measured, and raises: {now.detail}"))
         elif then and now:
@@ -88,7 +88,7 @@ def accepted(old: Results, new: Results) -> Results:
     for finding in new.findings:
         then = before.get(finding.key)
         # Numbers that differ only by rounding stay as they are, so that another CPU makes no diff.
-        same = then and then.is_recording and finding.is_recording and old.revisions == new.revisions
+        same = then and then.recording and finding.recording and old.revisions == new.revisions
         if then and same and not difference(then, finding, old.recordings, new.recordings):
             findings[finding.key] = then
         elif finding.key[:2] not in held:

@@ -27,11 +27,11 @@ def difference(
 
     Recordings differ if they are more than `bounds` times their tolerance apart.
     """
-    if (old.status, old.answer) == (new.status, new.answer):
+    if (old.status, old.outcome) == (new.status, new.outcome):
         return None
-    if old.is_recording and new.is_recording:
-        return _between(old_recordings[old.answer], new_recordings[new.answer], bounds)
-    then, now = set(old.answer.split(" | ")), set(new.answer.split(" | "))
+    if old.recording and new.recording:
+        return _between(old_recordings[old.recording], new_recordings[new.recording], bounds)
+    then, now = set(old.possible_answers), set(new.possible_answers)
     if "unknown" not in (old.status, new.status) and (then < now or now < then):
         return None  # a rival that lies near the line of separation may fall on either side of it
     return f"{_meaning(old)} → {_meaning(new)}", new.rivals.get(old.answer) or (
@@ -43,7 +43,7 @@ def _meaning(finding: Finding) -> str:
     if finding.status == "unknown":
         return "unknown (no rule fits)"
     meaning = TRAITS[finding.kind].answers.get(finding.answer) if finding.kind in TRAITS else None
-    return f"{finding.answer} ({meaning})" if meaning else finding.answer
+    return f"{finding.answer} ({meaning})" if meaning else finding.outcome
 
 
 def _between(old: Recording, new: Recording, bounds: float) -> Difference | None:
@@ -77,10 +77,10 @@ def agreements(
     }
     parted: dict[tuple[str, str, str], list[tuple[Finding, Finding, Difference]]] = {}
     for finding in sorted(
-        measured.values(), key=lambda f: (f.is_recording, "plain" not in f.trait, len(f.trait))
+        measured.values(), key=lambda f: (bool(f.recording), "plain" not in f.trait, len(f.trait))
     ):
         first = first_paths[finding.target]
-        twin = measured.get((finding.target, first, finding.dtype, finding.trait))
+        twin = measured.get(finding.key._replace(path=first))
         if twin and finding.path != first:
             found = difference(twin, finding, recordings, recordings, SEPARATION)
             parted.setdefault(finding.key[:3], []).extend([(finding, twin, found)] if found else [])
@@ -89,7 +89,7 @@ def agreements(
             yield Finding(*place, AGREEMENT, "identified", "agrees")
             continue
         finding, twin, (words, _) = pairs[0]
-        about = [other.trait for other, _, _ in pairs]
+        about = [other.question for other, _, _ in pairs]
         detail = f"From {twin.path} to {finding.path}, {finding.trait}: {words}."
         gap = next((gap for _, _, (_, gap) in pairs if gap), twin.gap)
         evidence: dict[str, Any] = {"gap": gap, "about": about, "scenario": finding.scenario}

@@ -26,9 +26,8 @@ class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def covers(self, finding: Finding) -> bool:
         patterns = self.target, self.path, self.dtype, self.trait
-        return all(
-            fnmatchcase(text, p.replace("[", "[[]")) for text, p in zip(finding.key, patterns, strict=True)
-        )
+        texts = finding.target, finding.path, finding.dtype, finding.trait
+        return all(fnmatchcase(text, p.replace("[", "[[]")) for text, p in zip(texts, patterns, strict=True))
 
     def __str__(self) -> str:
         names = " ".join(pattern for pattern in (self.path, self.dtype, self.trait) if pattern != "*")

@@ -11,7 +11,7 @@ from optconform.reports import porting
 from optconform.reports.porting import Port, Proof
 from optconform.reports.summary import count, few
 from optconform.running import interpreter, selection
-from optconform.running.measure import Settings
+from optconform.running.settings import Settings
 from optconform.running.subject import LOAD, Subject
 from optconform.running.workers import Channel, Failed, Worker
 

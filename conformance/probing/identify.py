@@ -1,272 +1,191 @@
-"""Finds an optimizer's family, then its answer to every trait on each path and dtype, then confirms them."""
+"""Finds an optimizer's answer to every trait of its family, on each path and dtype, and confirms them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from optconform.adapters.scenario import Path, Trajectory
+from optconform.adapters.scenario import Path
 from optconform.reference.bounded import PRECISIONS
+from optconform.reports.model import Case, Question
+from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed
 
-from . import exhibits, probes, roles
-from .experiment import Experiment
+from . import exhibits, probes
+from .experiment import Experiment, Schedules, Setup, prepare
+from .family import FamilySearch, Member
 from .judge import SEPARATION, Trial, Verdict
+from .observation import Observation
 from .probes import MAIN, Probe
 from .roles import Binding
 
 Known = dict[str, Sequence[str]]
 """The answers that are still possible for each trait that has been probed."""
 
-_FAMILY_WORDS = (
-    "sgd",
-    "momentum",
-    "adam",
-    "adamw",
-    "amsgrad",
-    "nadam",
-    "adamax",
-    "rmsprop",
-    "adagrad",
-    "adadelta",
-    "lion",
-)
+
+@dataclass(frozen=True)
+class Identity:
+    """The rule that a target follows."""
+
+    schedules: Schedules
+    binding: Binding | None
+    """None if no family fits."""
+    known: dict[tuple[str, str], Known]
+    """By path and dtype."""
 
 
-def identify(subject: Subject, seed: int = 0) -> "Study":
-    """Adds the subject's findings about named rules. `seed` is the confirmation run's."""
-    study = Study(subject, seed)
-    if subject.info.rate and study.find_family():
-        for path in subject.paths:
-            for dtype in (*probes.FULL, *probes.HALF):
-                study.sit(path, dtype)
-                if not study.expected and any(
-                    f.status == "unknown" and f.dtype == "float32" for f in subject.findings
-                ):
-                    # It only resembles the family, as sign descent does on impulses. Recordings describe it.
-                    subject.findings = [finding for finding in subject.findings if finding.kind == "path"]
-                    subject.family, subject.exhibits = "", []
-                    return study
-    return study
+def identify(
+    subject: Subject,
+    notes: Notes,
+    seed: int = 0,
+    paths: Sequence[Path] = (),
+    dtypes: Sequence[str] = (*probes.FULL, *probes.HALF),
+    wanted: Sequence[Probe] = probes.ALL,
+) -> Identity:
+    """Notes which rule the subject follows, by default on all its paths. `seed` is the confirmation run's."""
+    search = FamilySearch(subject, notes, seed)
+    member = search.run() if subject.info.rate else None
+    known: dict[tuple[str, str], Known] = {}
+    if not member:
+        return Identity(search.schedules, None, known)
+    for path in paths or subject.paths:
+        for dtype in dtypes:
+            # What a probe here does not ask again is taken from this path in float32, or from the first path.
+            earlier = known.get((path.name, "float32")) or known.get((subject.paths[0].name, "float32"), {})
+            identification = Identification(subject, notes, member, path, dtype, dict(earlier))
+            identification.run_probes(wanted)
+            known[path.name, dtype] = identification.known
+    return Identity(search.schedules, member.setup.binding, known)
 
 
-class Study:
-    """What is known so far about one optimizer."""
-
-    binding: Binding
-    main: Trajectory
-    """The main probe's, from which the family was found."""
-
-    def __init__(self, subject: Subject, seed: int) -> None:
-        self.subject, self.seed, self.rates = subject, seed, "any"
-        self.known: dict[tuple[str, str], Known] = {}
-        # A name never decides an answer. It only says whether finding none deserves attention.
-        word = subject.name.rpartition(".")[2].lower().removesuffix("optimizer")
-        self.expected = subject.is_own or word in _FAMILY_WORDS
-
-    def experiment(self, probe: Probe, binding: Binding, path: Path, dtype: str) -> Experiment:
-        return Experiment(probe, self.subject.info, binding, path, dtype, self.rates, self.seed)
-
-    def judge(self, experiment: Experiment, known: Known, asked: Sequence[str]) -> tuple[Trial, Trial | None]:
-        """The trial and, if float64 fits only as precisely as float32, the one at its own precision."""
-        family, dtype = experiment.binding.family, experiment.scenario.dtype
-        choices = {t: (t not in asked and known.get(t)) or family.answers(t) for t in experiment.relevant()}
-        trial = experiment.trial(choices, PRECISIONS[dtype])
-        if not trial.fitting and dtype == "float64":
-            coarse = experiment.trial(choices, PRECISIONS["float32"])
-            if coarse.fitting:
-                return coarse, trial
-        return trial, None
-
-    def find_family(self) -> bool:
-        """Tries the main probe of each family that the target's options allow."""
-        subject, misses, failure = self.subject, [], None
-        for binding in self.bindings():
-            try:
-                experiment, trajectory = self.play_main(binding)
-            except Failed as error:
-                failure = failure or (self.experiment(MAIN, binding, subject.paths[0], "float32"), error)
-                continue
-            for experiment.binding in binding.variants():
-                experiment.observe(trajectory)
-                trial, _ = self.judge(experiment, {}, ())
-                if trial.fitting and not trial.vacuous:
-                    self.binding, self.main = experiment.binding, trajectory
-                    subject.family = binding.family.name
-                    self.report(experiment, "family", trial.overall(subject.family))
-                    return True
-                if experiment.binding is binding:
-                    misses.append((binding, experiment, trial))
-
-        if misses and self.expected:
-            self.report_miss(*max(misses, key=lambda miss: (miss[2].best.step, len(miss[0].names))))
-        elif failure and self.expected:
-            for trait in ["family"] + ["momentum-rule"] * (failure[0].binding.family.name == "sgd"):
-                subject.note_failure(failure[0].scenario, trait, failure[1], optional=False)
+def applies(probe: Probe, setup: Setup) -> bool:
+    """Whether a probe has anything to ask of this target."""
+    info, binding = setup.info, setup.binding
+    needs = {*probe.needs, *probe.fields.get("changes", ())}
+    if probe.family and probe.family != binding.family.name:
         return False
+    if ("resume" in probe.fields and not info.resumes) or (probe is probes.GROUPS and not info.groups):
+        return False
+    if info.kind == "recipe":  # its hyperparameters are its own
+        return not needs and probe is not probes.ALL_OPTIONS and probe.dtypes != probes.HALF
+    return needs <= {"lr", *binding.names} and probe is not probes.OWN_SCHEDULE
 
-    def bindings(self) -> Iterator[Binding]:
-        yield from roles.guesses(self.subject.info, self.subject.is_own)
-        if binding := roles.plain_sgd(self.subject.info):
-            yield replace(binding, built_in={"momentum": self.reveal_momentum(binding)})
 
-    def reveal_momentum(self, binding: Binding) -> float:
-        """The factor by which an impulse fades from step to step at a constant rate."""
-        probe = replace(MAIN, fields={"lr": np.full(6, 0.25)} if self.rates == "any" else {})
-        try:
-            theta = self.subject.play(
-                self.experiment(probe, binding, self.subject.paths[0], "float64").scenario
-            ).theta
-        except Failed:
-            return 0.0
-        moves = np.diff(theta[:3, 0])
-        return (
-            float(f"{moves[1] / moves[0]:.7g}") if len(moves) == 2 and abs(moves[1]) < abs(moves[0]) else 0.0
-        )
+def reaches(probe: Probe, subject: Subject, path: Path, dtype: str) -> bool:
+    """Whether a probe is played on this path and dtype. Slow and compiled paths get fewer."""
+    if dtype not in probe.dtypes:
+        return False
+    if probe.reach == "everywhere":
+        if path.slow and path.traced and subject.info.kind != "recipe":
+            return dtype == ("float32" if probe is MAIN else "float64")
+        return True
+    if dtype == "float64" and len(probe.dtypes) > 1 and (path.slow or path.traced):
+        return False  # float64 repeats only what can go otherwise in it
+    if probe.reach == "first":
+        return path == subject.paths[0]
+    if probe.reach == "traced" and path.traced:
+        first_traced = next(other for other in subject.paths if other.traced)
+        return path == first_traced or "confirmation" in probe.asks
+    return not path.traced
 
-    def play_main(self, binding: Binding) -> tuple[Experiment, Trajectory]:
-        """Plays the main probe with the freest kind of schedule that the target can express."""
-        while True:
-            experiment = self.experiment(MAIN, binding, self.subject.paths[0], "float32")
-            try:
-                return experiment, self.subject.play(experiment.scenario)
-            except Failed as failure:
-                if failure.stage != "unsupported" or self.rates != "any":
-                    raise
-                self.rates = "own" if self.subject.info.kind == "recipe" else "inverse-time"
 
-    def report(self, experiment: Experiment, trait: str, verdict: Verdict) -> None:
-        evidence = {"gap": verdict.gap, "rivals": verdict.rivals, "detail": verdict.detail}
-        self.subject.note(experiment.scenario, trait, verdict.status, verdict.answer, **evidence)
+@dataclass
+class Identification:
+    """The probes of one path and dtype."""
 
-    def report_miss(self, binding: Binding, experiment: Experiment, trial: Trial) -> None:
-        experiment.binding, hint = binding, " Recordings still gate it."
-        experiment.observe(experiment.trajectory)
-        lr = experiment.scenario.lr
-        if (
-            lr is not None
-            and experiment.trial(trial.choices, PRECISIONS["float32"], lr=0 * lr[:, None] + lr.max()).fitting
-        ):
-            hint = " It ignored the learning rate that was set, and kept the one that it was built with."
-        whole = trial.overall(binding.family.name)
-        self.report(experiment, "family", replace(whole, detail=whole.detail + hint))
-        if binding.family.name == "sgd":
-            verdict = trial.verdict("momentum-rule") if "momentum-rule" in trial.choices else whole
-            self.report(experiment, "momentum-rule", replace(verdict, detail=verdict.detail + hint))
-            exhibits.add(self.subject, experiment)
+    subject: Subject
+    notes: Notes
+    member: Member
+    path: Path
+    dtype: str
+    known: Known
 
-    def wanted(self, path: Path, dtype: str) -> Iterator[Probe]:
-        """The probes for one path and dtype."""
-        info, paths, names = self.subject.info, self.subject.paths, {"lr", *self.binding.names}
-        is_recipe, first_traced = info.kind == "recipe", next((p for p in paths if p.traced), None)
-        for probe in [MAIN, *probes.PROBES, *probes.CONFIRMATIONS, *[probes.OWN_SCHEDULE] * is_recipe]:
-            # Where steps are dear, float64 repeats only what can go otherwise in it.
-            repeated = dtype == "float64" and len(probe.dtypes) > 1 and (path.slow or path.traced)
-            here = {
-                "everywhere": not (path.slow and path.traced)
-                or (probe is MAIN) == (dtype == "float32")
-                or is_recipe,
-                "traced": not repeated
-                and (not path.traced or path == first_traced or "confirmation" in probe.asks),
-                "untraced": not repeated and not path.traced,
-                "first": not repeated and path == paths[0],
-            }[probe.reach]
-            needs = {*probe.needs, *probe.fields.get("changes", ())}
-            if (
-                here
-                and dtype in probe.dtypes
-                and probe.family in ("", self.binding.family.name)
-                and (not needs or (needs <= names and not is_recipe))
-                and (info.resumes or "resume" not in probe.fields)
-                and (info.groups or probe.case != "groups")
-                and not (is_recipe and (dtype in probes.HALF or probe.case == "all-options"))
+    @property
+    def is_first(self) -> bool:
+        return (self.path, self.dtype) == (self.subject.paths[0], "float32")
+
+    def run_probes(self, wanted: Sequence[Probe]) -> None:
+        """Notes each probe's answers, and then what they all show of the step's inputs and arithmetic."""
+        played: list[tuple[Observation, Trial | None]] = []
+        for probe in wanted:
+            if not applies(probe, self.member.setup) or not reaches(
+                probe, self.subject, self.path, self.dtype
             ):
-                yield probe
-
-    def sit(self, path: Path, dtype: str) -> None:
-        """Runs every probe that one path and dtype gets."""
-        subject = self.subject
-        earlier = self.known.get((path.name, "float32")) or self.known.get(
-            (subject.paths[0].name, "float32"), {}
-        )
-        known = self.known[path.name, dtype] = dict(earlier)
-        altered, strict, last = None, None, None
-        for probe in self.wanted(path, dtype):
-            experiment = self.experiment(probe, self.binding, path, dtype)
-            try:
-                again = probe is MAIN and (path, dtype) == (subject.paths[0], "float32")
-                trajectory = self.main if again else subject.play(experiment.scenario)
-            except Failed as failure:
-                own = [
-                    t
-                    for t in probe.asks
-                    if t in ("confirmation", "look-ahead") or self.binding.family.answers(t)
-                ]
-                for trait in own or ["momentum-rule" if subject.family == "sgd" else "family"]:
-                    optional = probe.optional or (probe is MAIN and failure.stage == "build")
-                    subject.note_failure(experiment.scenario, _named(trait, probe), failure, optional)
-                if probe is MAIN:
-                    return
                 continue
-            experiment.observe(trajectory)
-            last, altered = experiment, altered or (experiment if trajectory.altered else None)
-            trial, finer = self.examine(experiment, known)
-            strict = strict or (finer and (experiment, finer))
-            if path == subject.paths[0] and dtype == "float32" and subject.family == "sgd":
-                exhibits.add(subject, experiment)
-            if probe is MAIN and not trial.fitting:
+            observation = self._observe(prepare(self.member.setup, probe, self.path, self.dtype))
+            fits = False
+            if observation:
+                trial, strict = self._examine(observation)
+                played.append((observation, strict))
+                fits = bool(trial.fitting)
+            if probe is MAIN and not fits:
                 return  # every later probe would only repeat this
-        if last and dtype == "float32" and not path.traced:
-            subject.note(
-                (altered or last).scenario, "inputs", "identified", "overwritten" if altered else "untouched"
-            )
-        if last and dtype == "float64" and subject.info.kind != "recipe":
-            rivals = {"float64": strict[1].best.gap()} if strict else {}
-            scenario = (strict[0] if strict else last).scenario
-            subject.note(
-                scenario, "arithmetic", "identified", "float32" if strict else "float64", rivals=rivals
-            )
+        if played and self.dtype == "float32" and not self.path.traced:
+            self._note_inputs([observation for observation, _ in played])
+        if played and self.dtype == "float64" and self.subject.info.kind != "recipe":
+            self._note_arithmetic(played)
 
-    def examine(self, experiment: Experiment, known: Known) -> tuple[Trial, Trial | None]:
-        """Judges one played probe, reports its traits, and narrows `known`."""
-        probe, relevant = experiment.probe, experiment.relevant()
+    def _observe(self, experiment: Experiment) -> Observation | None:
+        probe, family = experiment.probe, experiment.binding.family
+        if probe is MAIN and self.is_first:
+            return Observation(experiment, self.member.main)
+        try:
+            return Observation(experiment, self.subject.play(experiment.scenario))
+        except Failed as failure:
+            traits = [t for t in probe.asks if t in ("confirmation", "look-ahead") or family.answers(t)]
+            optional = probe.optional or (probe is MAIN and failure.stage == "build")
+            for trait in traits or ["momentum-rule" if family.name == "sgd" else "family"]:
+                self.notes.add_failure(
+                    experiment.scenario, Question(trait, Case(probe.case)), failure, optional
+                )
+            return None
+
+    def _examine(self, observation: Observation) -> tuple[Trial, Trial | None]:
+        """Judges one played probe, notes its traits, and narrows `known`."""
+        probe, relevant = observation.experiment.probe, observation.relevant()
         asked = [trait for trait in probe.asks or relevant if trait in relevant]
-        trial, finer = self.judge(experiment, known, asked)
-        for trait in asked:
-            self.report(experiment, _named(trait, probe), trial.verdict(trait))
-        if trial.fitting and not probe.case and "confirmation" not in probe.asks:
-            known.update({trait: trial.open_answers(trait) for trait in trial.choices})
-        if "confirmation" in probe.asks:
-            self.report(experiment, _named("confirmation", probe), trial.overall("confirmed"))
+        trial, strict = observation.judge({t: answers for t, answers in self.known.items() if t not in asked})
+        verdicts = {trait: trial.verdict(trait) for trait in asked}
+        if "confirmation" in probe.asks or (probe is MAIN and not asked and not trial.fitting):
+            verdicts["confirmation"] = trial.overall("confirmed")
         elif "look-ahead" in probe.asks:
-            self.report(experiment, _named("look-ahead", probe), _look_ahead(experiment, trial))
-        elif probe is MAIN and not asked and not trial.fitting:
-            self.report(experiment, "confirmation", trial.overall("confirmed"))
-        elif probe is MAIN and self.subject.family == "sgd" and "momentum-rule" not in asked:
+            verdicts["look-ahead"] = _look_ahead(observation, trial)
+        elif probe is MAIN and self.notes.family == "sgd" and "momentum-rule" not in asked:
             detail = "It has no momentum, and without it the rules are the same."
-            verdict = replace(trial.overall("rule-1 | rule-2"), detail=detail)
-            self.report(
-                experiment,
-                "momentum-rule",
-                replace(verdict, status="indistinguishable") if trial.fitting else verdict,
-            )
-        return trial, finer
+            verdicts["momentum-rule"] = replace(trial.overall("rule-1", "rule-2"), detail=detail)
+        for trait, verdict in verdicts.items():
+            verdict.add_to(self.notes, observation.scenario, Question(trait, Case(probe.case)))
+        if trial.fitting and not probe.case and "confirmation" not in probe.asks:
+            self.known.update({trait: trial.open_answers(trait) for trait in trial.choices})
+        if self.is_first and self.notes.family == "sgd":
+            exhibits.add(self.notes, observation)
+        return trial, strict
+
+    def _note_inputs(self, observations: Sequence[Observation]) -> None:
+        altered = [observation for observation in observations if observation.trajectory.altered]
+        shown = altered[0] if altered else observations[-1]
+        answer = "overwritten" if altered else "untouched"
+        self.notes.add(shown.scenario, Question("inputs"), "identified", answer=answer)
+
+    def _note_arithmetic(self, played: Sequence[tuple[Observation, Trial | None]]) -> None:
+        question = Question("arithmetic")
+        for observation, strict in played:
+            if strict:
+                rivals = {"float64": strict.best.gap()}
+                self.notes.add(observation.scenario, question, "identified", answer="float32", rivals=rivals)
+                return
+        self.notes.add(played[-1][0].scenario, question, "identified", answer="float64")
 
 
-def _named(trait: str, probe: Probe) -> str:
-    return f"{trait}:{probe.case}" if probe.case else trait
-
-
-def _look_ahead(experiment: Experiment, stored: Trial) -> Verdict:
+def _look_ahead(observation: Observation, stored: Trial) -> Verdict:
     """The textbook's look-ahead point moves by −ηg + α_{k+1}v: rule 1's stored form, with the next α."""
-    alpha = experiment.exact["momentum"] + np.zeros((experiment.scenario.steps, 1))
-    precision = PRECISIONS[experiment.scenario.dtype]
-    choices = {"momentum-rule": ["rule-1"]}
+    alpha = observation.exact["momentum"] + np.zeros((observation.scenario.steps, 1))
+    precision = PRECISIONS[observation.scenario.dtype]
     next_momentum = np.vstack([alpha[1:], alpha[-1:]])
-    textbook = experiment.trial(choices, precision, next_momentum=next_momentum)
-    if not textbook.fitting and textbook.best.margin < SEPARATION:
-        return replace(stored.overall("equals-textbook | differs"), status="indistinguishable")
+    textbook = observation.trial({"momentum-rule": ["rule-1"]}, precision, next_momentum=next_momentum)
     if textbook.fitting:
         return textbook.overall("equals-textbook")
+    if textbook.best.margin < SEPARATION:
+        return stored.overall("equals-textbook", "differs")
     return replace(stored.overall("differs"), rivals={"equals-textbook": textbook.best.gap()})

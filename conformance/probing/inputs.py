@@ -52,6 +52,12 @@ def lanes(shapes: list[list[int]], count: int) -> np.ndarray:
     return np.concatenate(dealt)
 
 
+def keep_rows(gradients: np.ndarray, shape: list[int], rows: list[list[int]]) -> None:
+    """Zeroes, in each step's gradient of the first tensor, the rows that its sparse gradient leaves out."""
+    for gradient, named in zip(gradients, rows, strict=False):
+        gradient[: math.prod(shape)].reshape(shape)[np.setdiff1d(range(shape[0]), named)] = 0
+
+
 def rise_and_fall(steps: int, peak: float) -> np.ndarray:
     """A warm-up over the first fifth, then a cosine down to a hundredth."""
     t = np.linspace(0, 1, steps)

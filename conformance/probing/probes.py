@@ -8,8 +8,8 @@ import numpy as np
 
 from . import inputs
 
-REVISIONS: dict[str, int] = {}
-"""Raise a kind's number from 1 when its scenario or answers change, so that no framework is blamed."""
+REVISIONS: dict[str, int] = {"family": 2}
+"""Raise a trait's number from 1 when its probe or answers change, so that no framework is blamed."""
 
 DYADIC = {"beta1": 0.625, "beta2": 0.75, "rho": 0.75, "eps": 0.125}
 """A large ε and unequal betas, because the defaults hide where they go."""
@@ -57,6 +57,8 @@ LAYOUTS: dict[str, tuple[list[list[int]], int]] = {
 """Tensor shapes, and the width of a recipe's model in their place."""
 
 MAIN = Probe((), gradients="main", reach="everywhere")
+LINEARITY = Probe((), gradients="coarse")
+"""Impulses are all 0 or 1, so they cannot tell SGD from a rule that takes their sign or their norm."""
 _ROWS = [[0, 1, 2], [0, 2, 3], [1, 2, 3], [0, 1, 3], [3, 0, 2], [1, 2, 0], [0, 1, 3], [2, 3, 1]]
 _PAUSE = {"momentum": np.array([1, 1, 0, 0, 1, 1, 0, 1]) * MOMENTUM}
 _CYCLE = {"changes": {"momentum": inputs.CYCLING_MOMENTUM}}
@@ -73,7 +75,7 @@ _OTHER = {
 
 def _schedule(name: str, scheduled: bool) -> Probe:
     fields = {"lr": inputs.SCHEDULES[name], "scheduled": scheduled, **(_CYCLE if name == "one-cycle" else {})}
-    case = name + ",by-scheduler" * scheduled
+    case = f"{name},by-scheduler" if scheduled else name
     return Probe(("momentum-rule",), case, {}, {}, fields, "steady", steps=24, family="sgd", reach="first")
 
 
@@ -127,36 +129,32 @@ PROBES = [
 
 LONG = 1100
 _CONFIRM = ("confirmation",)
-CONFIRMATIONS = [
-    Probe(
-        _CONFIRM,
-        likes={**EVERYDAY, "weight_decay": 0.01},
-        fields={"groups": [{"lr": 1.0}, {"lr": 0.5}, {"lr": 2.0}]},
-        gradients="noisy",
-        layout="odd",
-        steps=LONG,
-        reach="everywhere",
-    ),
-    Probe(_CONFIRM, "large", likes=EVERYDAY, gradients="noisy", layout="large", steps=6),
-    Probe(
-        _CONFIRM,
-        "all-options",
-        likes={**EVERYDAY, **_ALL_ON},
-        gradients="noisy",
-        layout="large",
-        reach="traced",
-    ),
-    Probe(
-        _CONFIRM,
-        "groups",
-        likes={"weight_decay": 0.125},
-        fields={"groups": [{}, _OTHER]},
-        layout="pair",
-        optional=True,
-    ),
-    Probe(_CONFIRM, gradients="coarse", layout="blocks", steps=4, optional=True, dtypes=HALF),
-]
+CONFIRMATION = Probe(
+    _CONFIRM,
+    likes={**EVERYDAY, "weight_decay": 0.01},
+    fields={"groups": [{"lr": 1.0}, {"lr": 0.5}, {"lr": 2.0}]},
+    gradients="noisy",
+    layout="odd",
+    steps=LONG,
+    reach="everywhere",
+)
+LARGE = Probe(_CONFIRM, "large", likes=EVERYDAY, gradients="noisy", layout="large", steps=6)
+ALL_OPTIONS = Probe(
+    _CONFIRM, "all-options", likes={**EVERYDAY, **_ALL_ON}, gradients="noisy", layout="large", reach="traced"
+)
+GROUPS = Probe(
+    _CONFIRM,
+    "groups",
+    likes={"weight_decay": 0.125},
+    fields={"groups": [{}, _OTHER]},
+    layout="pair",
+    optional=True,
+)
+IN_HALF = Probe(_CONFIRM, gradients="coarse", layout="blocks", steps=4, optional=True, dtypes=HALF)
 OWN_SCHEDULE = Probe(
     _CONFIRM, "own-schedule", fields={"lr": None}, gradients="noisy", steps=LONG, reach="traced"
 )
 """For a recipe, with its scheduler left in charge."""
+
+ALL = (MAIN, *PROBES, CONFIRMATION, LARGE, ALL_OPTIONS, GROUPS, IN_HALF, OWN_SCHEDULE)
+"""In the order in which they are played: each may rely on the answers of those before it."""

@@ -12,6 +12,8 @@ from optconform.recording import options
 from optconform.reference.bounded import PRECISIONS, Bounded
 from optconform.reference.schedules import SHAPES
 from optconform.reference.traits import TRAITS
+from optconform.reports.model import Case, Question
+from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed
 
@@ -83,7 +85,7 @@ _ROLES_OF = {
 """The arguments of each closed form, besides its peak, that `_search` looks for among a target's own."""
 
 
-def identify(subject: Subject) -> None:
+def identify(subject: Subject, notes: Notes) -> None:
     """Adds a schedule's findings about closed forms. It may follow several, with different arguments.
 
     Names of arguments only suggest values that tell the forms apart. Where they suggest nothing that fits,
@@ -98,12 +100,12 @@ def identify(subject: Subject) -> None:
             scenario = _scenario(subject, {**given, **extra})
             rows = _rates(subject, scenario)
             if rows is not None:
-                _note_if_it_fits(subject, scenario, rows, shape, arguments)
-    if not subject.family:
-        _search(subject)
+                _note_if_it_fits(notes, scenario, rows, shape, arguments)
+    if not notes.family:
+        _search(subject, notes)
 
 
-def _search(subject: Subject) -> None:
+def _search(subject: Subject, notes: Notes) -> None:
     """Plays the schedule once, and tries each of its arguments in each part of each closed form."""
     # At its default a decay factor may be 1, so that nothing decays.
     given = {**options.required(subject.info), **options.ordinary(subject.info, "gamma", "decay_rate")}
@@ -127,7 +129,7 @@ def _search(subject: Subject) -> None:
     for shape, roles in _ROLES_OF.items():
         for chosen in itertools.product(*(candidates[role] for role in roles)):
             arguments = {"peak": float(rates.max()), **dict(zip(roles, chosen, strict=True))}
-            if _note_if_it_fits(subject, scenario, rows, shape, arguments):
+            if _note_if_it_fits(notes, scenario, rows, shape, arguments):
                 return
 
 
@@ -161,7 +163,7 @@ def _rates(subject: Subject, scenario: Scenario) -> np.ndarray | None:
 
 
 def _note_if_it_fits(
-    subject: Subject, scenario: Scenario, rows: np.ndarray, shape: str, arguments: dict[str, Any]
+    notes: Notes, scenario: Scenario, rows: np.ndarray, shape: str, arguments: dict[str, Any]
 ) -> bool:
     hyper = {
         k: Bounded(v, 0.0, PRECISIONS["float32"]) if type(v) is float else v for k, v in arguments.items()
@@ -170,19 +172,18 @@ def _note_if_it_fits(
     trial = Trial(rows[:, :1], choices, functools.partial(_expected, shape, hyper, len(rows)))
     if not trial.fitting:
         return False
-    case = shape + ",staircase" * ("staircase" in scenario.options)
-    subject.family = subject.family or shape
+    case = Case(f"{shape},staircase" if "staircase" in scenario.options else shape)
+    notes.family = notes.family or shape
     verdicts = {"shape": trial.overall("follows"), **{trait: trial.verdict(trait) for trait in choices}}
-    for trait, v in verdicts.items():
+    for trait, verdict in verdicts.items():
         if trait == "past-end" and len(rows) < _STEPS:
-            subject.note(
-                scenario, f"{trait}:{case}", "unsupported", "raises", detail="It raises past its end."
-            )
+            detail = "It raises past its end."
+            notes.add(scenario, Question(trait, case), "unsupported", failure="raises", detail=detail)
         else:
-            subject.note(scenario, f"{trait}:{case}", v.status, v.answer, gap=v.gap, rivals=v.rivals)
+            verdict.add_to(notes, scenario, Question(trait, case))
     if shape == "one-cycle":
         cycles = rows.shape[1] > 2 and np.ptp(rows[:, 2]) > 0
-        subject.note(scenario, f"cycles-momentum:{case}", "identified", "yes" if cycles else "no")
+        notes.add(scenario, Question("cycles-momentum", case), "identified", answer="yes" if cycles else "no")
     return True
 
 

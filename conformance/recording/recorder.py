@@ -9,7 +9,8 @@ import numpy as np
 from optconform.adapters.scenario import REQUIRED, Path, Scenario, Trajectory, model_shapes
 from optconform.probing import inputs
 from optconform.reference.bounded import PRECISIONS
-from optconform.reports.model import Finding, Recording
+from optconform.reports.model import Case, Finding, Question, Recording, Results
+from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed
 
@@ -37,7 +38,7 @@ _RANKS = [[2, 1, 1, 2], [1, 2, 1], []]
 _TALL = [[1031, 4], [1, 17]]
 
 
-def record(subject: Subject, own_rate: bool = False) -> None:
+def record(subject: Subject, notes: Notes, own_rate: bool = False, baseline: Results | None = None) -> None:
     """Adds the subject's defaults and recordings. `own_rate` leaves a recipe's rate alone."""
     info, first = subject.info, subject.paths[0]
     for name, default in info.options.items():
@@ -46,12 +47,12 @@ def record(subject: Subject, own_rate: bool = False) -> None:
             text = (
                 "off" if not default else f"{default:.12g}" if type(default) in (int, float) else str(default)
             )
-            subject.findings.append(
-                Finding(subject.name, first.name, "", f"default:{name}", "recorded", text)
+            notes.findings.append(
+                Finding(subject.name, first.name, "", "default", "recorded", text, case=Case(name))
             )
     if untried := [name for name in options.settable(info) if not options.values(info, name)]:
-        subject.skipped.append(f"{subject.name}: no value to try for {', '.join(untried)}.")
-    recorder = Recorder(subject, own_rate)
+        notes.skipped.append(f"{subject.name}: no value to try for {', '.join(untried)}.")
+    recorder = Recorder(subject, notes, own_rate)
     if recorder.find_layout():
         for path in subject.paths:
             cases = recorder.schedule_cases() if info.kind == "schedule" else recorder.optimizer_cases(path)
@@ -67,12 +68,12 @@ def _label(*words: str, **chosen: Any) -> str:
 class Recorder:
     """Makes the recordings of one target."""
 
-    def __init__(self, subject: Subject, own_rate: bool) -> None:
+    def __init__(self, subject: Subject, notes: Notes, own_rate: bool) -> None:
         self.subject, self.info, self.own_rate = subject, subject.info, own_rate
         self.layout: dict[str, Any] = (
             {"shapes": model_shapes(2, self.info.ranks)} if self.info.kind == "recipe" else _LAYOUTS[0]
         )
-        self.inner_dtype, self.searches = "", False
+        self.notes, self.inner_dtype, self.searches = notes, "", False
 
     def find_layout(self) -> bool:
         """Records the defaults, on the first layout that the target takes."""
@@ -93,9 +94,9 @@ class Recorder:
                 return True
         scenario, refusal = refusals[0]
         # A built-in that no table can drive may only want other inputs, so that is no error of its own.
-        optional = not self.subject.is_own and not self.subject.family
-        self.subject.note_failure(scenario, "recording:defaults", refusal, optional)
-        self.subject.skipped.append(f"{self.subject.name}: could not be exercised. {refusal}")
+        optional = not self.subject.is_own and not self.notes.family
+        self.notes.add_failure(scenario, Question("recording", Case("defaults")), refusal, optional)
+        self.notes.skipped.append(f"{self.subject.name}: could not be exercised. {refusal}")
         return False
 
     def scenario(
@@ -166,7 +167,7 @@ class Recorder:
         if (is_recipe or self.subject.is_own) and not path.slow:
             long = case("long", steps=_LONG_STEPS)
             yield ("long", {"steps": _LONG_STEPS}) if is_recipe else long
-        if not self.subject.family and any(other.traced for other in self.subject.paths):
+        if not self.notes.family and any(other.traced for other in self.subject.paths):
             # A compiler folds constants, and with β near 1 a formula such as RAdam's magnifies that rounding.
             near_one = (
                 k for k in options.settable(info) if type(v := info.options[k]) is float and 0.95 < v < 1
@@ -183,7 +184,7 @@ class Recorder:
             yield "rates", {"steps": _ROWS, "rates": True}
             yield "rates,long", {"steps": _RECIPE_RATES, "rates": True}
         # Probes hold a family's members to their rule over many steps and tensors, so less will do here.
-        brief = {"steps": _BRIEF_STEPS} if self.subject.family else {}
+        brief = {"steps": _BRIEF_STEPS} if self.notes.family else {}
         singles = [options.ordinary(info, name) for name in options.settable(info)]
         for chosen in options.variations(info):
             alone = {"shapes": [[2, 3]]} if brief and chosen not in singles else {}
@@ -228,7 +229,9 @@ class Recorder:
             self.store(name, scenario, self.subject.play(scenario))
         except Failed as failure:
             essential = name in ("plain", "long") and failure.stage == "step"
-            self.subject.note_failure(scenario, f"recording:{name}", failure, optional=not essential)
+            self.notes.add_failure(
+                scenario, Question("recording", Case(name)), failure, optional=not essential
+            )
 
     def store(self, name: str, scenario: Scenario, trajectory: Trajectory) -> None:
         dtypes = ["float32", scenario.dtype, self.inner_dtype or "float32"]
@@ -258,8 +261,8 @@ class Recorder:
             values = np.where(np.isnan(table), np.nan, table + 0.0).astype("<f4").tobytes()
         recording = Recording(rows.shape[1], stride, trajectory.altered, values)
         key = recording.key
-        self.subject.recordings[key] = recording
-        self.subject.note(scenario, f"recording:{name}", "recorded", key)
+        self.notes.recordings[key] = recording
+        self.notes.add(scenario, Question("recording", Case(name)), "recorded", recording=key)
 
 
 def _recipe_rates(trajectory: Trajectory) -> np.ndarray:

@@ -100,7 +100,9 @@ class Discrepancy:
     @property
     def keywords(self) -> str:
         """What the filter finds it by."""
-        keys = (part for finding in (self.example, *self.findings) for part in finding.key)
+        keys = (
+            part for finding in (self.example, *self.findings) for part in (*finding.key[:3], finding.trait)
+        )
         return " ".join(dict.fromkeys([*keys, *(side.name for side in self.sides)]))
 
     @cached_property
@@ -137,15 +139,15 @@ def _side(lookup: Lookup, name: str, finding: Finding) -> Side:
     if finding.status == "unknown":
         return Side(name, "unknown", "no known rule fits")
     if finding.status in ("error", "unsupported"):
-        return Side(name, finding.answer, finding.detail)
+        return Side(name, finding.outcome, finding.detail)
     if finding.kind == "recording":
         return Side(name, "")
-    return Side(name, finding.answer, lookup.meaning(finding))
+    return Side(name, finding.outcome, lookup.meaning(finding))
 
 
 def _alters(lookup: Lookup, finding: Finding) -> bool:
-    if finding.is_recording:
-        return lookup.results.recordings[finding.answer].altered
+    if finding.recording:
+        return lookup.results.recordings[finding.recording].altered
     return (finding.kind, finding.answer) == ("inputs", "overwritten")
 
 
@@ -202,7 +204,11 @@ def _of_paths(lookup: Lookup, split: Finding) -> Discrepancy:
     """A path that disagrees, shown by the plainest trait in which it does."""
     traits = lookup.traits(split)
     later = {finding.path for finding in traits[AGREEMENT]}
-    found = {f.path: f for f in traits.get(next(iter(split.about), ""), []) if f.dtype == split.dtype}
+    found = {
+        f.path: f
+        for f in traits.get(split.about[0].text if split.about else "", [])
+        if f.dtype == split.dtype
+    }
     sound, odd = next((f for path, f in found.items() if path not in later), None), found.get(split.path)
     if not sound or not odd:
         sentence = split.detail or f"The path {split.path} does not compute what the first path does."
@@ -211,7 +217,7 @@ def _of_paths(lookup: Lookup, split: Finding) -> Discrepancy:
     if lookup.is_fault(sound) and not lookup.is_fault(odd):
         sound, odd = odd, sound
     inputs = _alters(lookup, odd) != _alters(lookup, sound)
-    gap, source = (split.gap, f"on {sound.path}") if odd.is_recording else _against(odd, sound.answer)
+    gap, source = (split.gap, f"on {sound.path}") if odd.recording else _against(odd, sound.answer)
     what = "take different steps"
     if inputs:
         gap, what = (
@@ -242,7 +248,7 @@ def of_concern(concern: summary.Concern, lookup: Lookup) -> Discrepancy:
     first = concern.findings[0]
     # An unknown momentum rule has both formulas to show, which an unknown family lacks.
     findings = sorted(concern.findings[:_TRIED], key=lambda finding: finding.kind == "family")
-    address = anchor("concern", concern.title, first.key, first.environment)
+    address = anchor("concern", concern.title, first.label, first.environment)
     return _plainest(map(described, findings), id=address, title=concern.title, findings=concern.findings)
 
 

@@ -60,9 +60,7 @@ class Matrix:
 
 
 def _said(finding: Finding) -> str:
-    return (
-        finding.status if finding.status in ("unknown", "error") or finding.is_recording else finding.answer
-    )
+    return finding.status if finding.status in ("unknown", "error") or finding.recording else finding.outcome
 
 
 def _namespace(target: str) -> str:
@@ -180,8 +178,8 @@ def _behaviours(lookup: Lookup, findings: Sequence[Finding]) -> list[str]:
     """A name for what each finding says. Recordings that differ only by rounding share a letter."""
     recordings, kinds, names = lookup.results.recordings, list[Recording](), []
     for finding in findings:
-        if finding.is_recording:
-            own = recordings[finding.answer]
+        if finding.recording:
+            own = recordings[finding.recording]
             index = next((i for i, kind in enumerate(kinds) if kind is own or _alike(kind, own)), len(kinds))
             kinds += [own] * (index == len(kinds))
             names.append(f"trajectory {chr(ord('A') + index % 26)}")
@@ -218,7 +216,7 @@ def _companions(lookup: Lookup, environment: int) -> str:
 def _release_rows(lookup: Lookup, findings: list[Finding], order: list[int]) -> Iterator[Row]:
     """One target's traits that differ between environments. Those that differ alike share a row."""
     names: dict[int, str] = {}
-    telling = (f for f in findings if f.status != "indistinguishable" and f.answer != NO_HARDWARE)
+    telling = (f for f in findings if f.status != "indistinguishable" and f.failure != NO_HARDWARE)
     for twins in grouped(sorted(telling, key=lambda f: order.index(f.environment)), lambda f: f.key).values():
         said = _behaviours(lookup, twins)
         if len(set(said)) > 1 and any(f.status in MEASURED for f in twins):
@@ -271,5 +269,5 @@ def ledger(
 def unsupported(lookup: Lookup) -> list[tuple[str, list[Finding]]]:
     """What targets could not express or refused, by reason, the commonest first."""
     refused = (f for f in lookup.results.findings if f.status == "unsupported")
-    reasons = grouped(refused, lambda f: f.detail.partition("\n")[0][:140] or f.answer)
-    return sorted(reasons.items(), key=lambda item: (item[1][0].answer != NO_HARDWARE, -len(item[1])))
+    reasons = grouped(refused, lambda f: f.detail.partition("\n")[0][:140] or f.failure)
+    return sorted(reasons.items(), key=lambda item: (item[1][0].failure != NO_HARDWARE, -len(item[1])))

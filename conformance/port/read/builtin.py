@@ -7,9 +7,10 @@ from optconform.adapters.frameworks import Framework
 from optconform.adapters.scenario import Info
 from optconform.errors import CannotMeasure
 from optconform.probing import probes
-from optconform.probing.identify import Known, Study
+from optconform.probing.identify import identify
 from optconform.probing.judge import Answers
 from optconform.probing.roles import Binding
+from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import Channel
 
@@ -52,15 +53,9 @@ def measure(original: Original, channel: Channel, framework: Framework, timeout:
     name = prefix + next(names[kind] for kind in kinds if kind in names)
 
     subject = Subject(name, channel, [framework], timeout=timeout)
-    study, known = Study(subject, 0), Known()
-    if not study.find_family() or study.binding.family != original.binding.family:
+    wanted = [probes.MAIN, *(probe for probe in probes.PROBES if probe.asks[0] in set(_PROBED) & set(asked))]
+    found = identify(subject, Notes(name), paths=subject.paths[:1], dtypes=["float32"], wanted=wanted)
+    if not found.binding or found.binding.family != original.binding.family:
         raise CannotMeasure(f"{name} follows no known rule here. To see how, run: optconform run {name}")
-    for probe in [probes.MAIN, *probes.PROBES]:
-        needs = {*probe.needs, *probe.fields.get("changes", ())}
-        wanted = probe is probes.MAIN or (probe.asks[0] in _PROBED and probe.asks[0] in asked)
-        if wanted and needs <= study.binding.names.keys():
-            experiment = study.experiment(probe, study.binding, subject.paths[0], "float32")
-            experiment.observe(subject.play(experiment.scenario))
-            study.examine(experiment, known)
-    answers = {trait: left[0] for trait, left in known.items()}
-    return Builtin(name, subject.info, study.binding, answers, subject.versions)
+    answers = {trait: left[0] for trait, left in found.known[subject.paths[0].name, "float32"].items()}
+    return Builtin(name, subject.info, found.binding, answers, subject.versions)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from optconform.probing.identify import Study
+from optconform.probing.family import FamilySearch
 from optconform.probing.judge import Answers, Fit
 from optconform.probing.roles import ALIASES, Binding
 from optconform.reference.bounded import value_of
 from optconform.reference.engine import Family, Rule
 from optconform.reference.traits import TRAITS
+from optconform.running.notes import Notes
 from optconform.running.workers import Failed
 
 from . import clipping
@@ -89,7 +90,7 @@ def run(recipe: Recipe) -> Original:
 def _bindings(recipe: Recipe) -> Iterator[Binding]:
     """The families that can be ported come first. The others only let a refusal say what the rule is."""
     others: list[Binding] = []
-    for binding in Study(recipe.subject, 0).bindings():
+    for binding in FamilySearch(recipe.subject, Notes(recipe.subject.name)).bindings():
         if not all(name in recipe.blocks for name in binding.names.values()):
             continue
         if binding.family.name in FAMILIES:

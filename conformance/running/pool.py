@@ -1,0 +1,209 @@
+"""Workers that run side by side, and the handing out of targets to them."""
+
+import contextlib
+import math
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from dataclasses import asdict, dataclass
+
+import psutil
+
+from optconform.adapters.frameworks import Framework, sharing
+from optconform.errors import BadInput
+from optconform.reports.model import Finding
+
+from . import selection, selfcheck
+from .interpreter import Interpreter
+from .notes import Notes
+from .selection import Host, Job
+from .settings import Settings
+from .subject import LOAD, Subject
+from .workers import Failed, Worker
+
+_MOST_WORKERS = 4
+"""Each holds a framework in memory."""
+_WORTH_AN_IMPORT = 4
+"""The targets that must be waiting, for each worker already on them, before another starts."""
+_GROWTH = 900 * 2**20
+"""Frameworks keep all that they have compiled, so a worker that has grown by this many bytes is replaced."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A target, and what was found out about it."""
+
+    subject: Subject
+    notes: Notes
+    host: str = ""
+    seconds: float = 0.0
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _memory(worker: Worker) -> int:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(worker.process.pid).memory_info().rss if worker.process else 0
+    return 0
+
+
+def _backlog(host: Host) -> float:
+    """The targets that wait for each of a host's workers."""
+    if not host.workers:
+        return math.inf
+    waiting = 99 if host.many and not host.discovered else len(host.jobs)
+    return waiting / host.workers
+
+
+def _wait_for(threads: list[Future[None]]) -> None:
+    """Returns when all are done, or raises what the first to fail raised."""
+    while threads:
+        done, waiting = wait(threads, 0.5, FIRST_EXCEPTION)  # waking up lets Ctrl-C through on Windows
+        for thread in done:
+            thread.result()
+        threads = list(waiting)
+
+
+class WorkerPool:
+    """A thread for each core. Each feeds one worker at a time, and calls `examine` on its targets.
+
+    A target in `remembered` may be gone, and is no typo.
+    """
+
+    def __init__(
+        self,
+        hosts: list[Host],
+        python: Interpreter,
+        patterns: Sequence[str],
+        settings: Settings,
+        remembered: Collection[str],
+        examine: Callable[[Subject], Notes],
+    ) -> None:
+        self.hosts, self.python, self.patterns = hosts, python, patterns
+        self.settings, self.remembered, self.examine = settings, remembered, examine
+        self.lock, self.stopping = threading.Lock(), False
+        self.workers: list[Worker] = []
+        self.names: set[str] = set()
+        """Of every target that has been discovered."""
+        self.measured: list[Measured] = []
+        self.unopened: list[Finding] = []
+        self.problems: list[str] = []
+
+    def run(self) -> None:
+        """Measures every target."""
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, ThreadPoolExecutor() as pool:
+            try:
+                count = min(_cores(), _MOST_WORKERS)
+                _wait_for([pool.submit(self.serve, sharing(scratch)) for _ in range(count)])
+            finally:
+                with self.lock:
+                    self.stopping = True
+                for worker in self.workers:
+                    worker.close()
+
+    def serve(self, env: dict[str, str]) -> None:
+        """Starts one worker after another, while there is enough left to be worth one."""
+        while assignment := self._assign(env):
+            host, worker = assignment
+            with worker:
+                self._discover(host, worker)
+                most_memory = _memory(worker) + _GROWTH
+                while job := self._take(host):
+                    self._measure(job, host, worker)
+                    if _memory(worker) > most_memory:
+                        with self.lock:
+                            host.workers -= 1
+                        break
+        if self.measured and not self.stopping:
+            self.settings.idle()
+
+    def _assign(self, env: dict[str, str]) -> tuple[Host, Worker] | None:
+        with self.lock:
+            host = max(self.hosts, key=_backlog, default=None)
+            if self.stopping or not host or _backlog(host) < _WORTH_AN_IMPORT:
+                return None
+            if not host.workers and not host.discovered:
+                self.settings.progress(f"Loading {host.name}")
+            host.workers += 1
+            self.workers.append(Worker(self.python, env | host.env, self.settings.verbose))
+            return host, self.workers[-1]
+
+    def _take(self, host: Host) -> Job | None:
+        with self.lock:
+            return host.jobs.popleft() if host.jobs and not self.stopping else None
+
+    def _discover(self, host: Host, worker: Worker) -> None:
+        """Has the worker import its frameworks. The host's first worker to do so queues their targets."""
+        names: list[str] = []
+        jobs: list[Job] = []
+        timeout = LOAD * self.settings.timeout
+        try:
+            jobs += selection.members(host, worker, timeout, self.remembered)
+            for framework in host.frameworks:
+                found = worker.call("discover", timeout, framework=asdict(framework))
+                if framework.is_plugin and not self._passes_self_check(framework, worker):
+                    break
+                names += found
+                jobs += [Job(name, [framework]) for name in found if self._is_wanted(name)]
+        except Failed as failure:
+            self.problems.append(f"Could not import {host.name}: {failure}")
+        with self.lock:
+            if not host.discovered:
+                host.discovered = True
+                host.jobs.extend(jobs)
+                self.names.update(names)
+            if not self.problems:
+                self._refuse_typos()
+
+    def _is_wanted(self, name: str) -> bool:
+        return any(selection.matches(name, pattern) for pattern in self.patterns)
+
+    def _passes_self_check(self, framework: Framework, worker: Worker) -> bool:
+        for name, fault in selfcheck.outcomes(framework, worker, self.settings.timeout):
+            if fault:
+                self.problems.append(
+                    f"The adapter of {framework.prefix} is broken. It fails “{name}”: {fault}."
+                )
+                return False
+        return True
+
+    def _refuse_typos(self) -> None:
+        """Raises for a pattern that matches nothing, once every host that it could be in has answered."""
+        for pattern in self.patterns:
+            asked = [
+                host for host in self.hosts if any(selection.reaches(pattern, f) for f in host.frameworks)
+            ]
+            found = any(selection.matches(name, pattern) for name in (*self.names, *self.remembered))
+            if asked and all(host.discovered for host in asked) and not found:
+                raise selection.unmatched(pattern, self.names)
+
+    def _measure(self, job: Job, host: Host, worker: Worker) -> None:
+        settings = self.settings
+        try:
+            subject = Subject(
+                job.name,
+                worker,
+                job.frameworks,
+                job.source,
+                timeout=settings.timeout,
+                requested=settings.paths,
+            )
+        except Failed as failure:
+            if not failure.raised and not failure.fatal and job.name not in self.remembered:
+                raise BadInput(f"{job.name}: {failure}.") from None
+            detail = str(failure)
+            self.unopened.append(
+                Finding(job.name, "default", "", "load", "error", detail=detail, failure="raises")
+            )
+            if job.name in self.patterns or failure.fatal:
+                self.problems.append(f"Could not load {job.name}: {failure}")
+            return
+        settings.progress(f"Measuring {job.name}")
+        start = time.monotonic()
+        notes = self.examine(subject)
+        self.measured.append(Measured(subject, notes, host.name, time.monotonic() - start))
