@@ -73,6 +73,19 @@ class Scenario:
     """The step before which it is resumed, if not a third of the way."""
     tensor_lr: bool = False
     """Gives the learning rate as a tensor, and not as a float."""
+    layout: str = ""
+    """What is stored transposed, or `channels_last`: the `gradients` alone, the `parameters` with their
+    gradients, or those only once they are resumed, so that the restored `state` is laid out otherwise."""
+    refill: bool = False
+    """Each parameter keeps one gradient tensor, which is zeroed and filled in place."""
+    dtypes: list[str] = field(default_factory=list)
+    """Each tensor's own dtype, in place of `dtype`."""
+    complex: bool = False
+    """The tensors are complex: the last axis of each shape holds the real and the imaginary part."""
+    own_groups: list[dict[str, Any]] = field(default_factory=list)
+    """Puts each tensor in a group with these options, which the constructor is given."""
+    seed: int = 0
+    """Of the random numbers that the target draws."""
     second_fit: int = 0
     """For a callback that sets the rate: the step at which it is used again, in a second `fit`."""
     past_end: bool = False
@@ -183,6 +196,7 @@ class Info:
     integers: list[str] = field(default_factory=list)
     """The options that are annotated as whole numbers."""
     events: list[str] = field(default_factory=list)
-    """Which of `tensor_lr`, `second_fit` and `past_end` a schedule can express."""
+    """Which of these fields of `Scenario` it can express. A schedule: `tensor_lr`, `second_fit`, `past_end`.
+    An optimizer: `tensor_lr`, `layout`, `refill`, `dtypes`, `complex`, `own_groups`."""
     ranks: list[int] = field(default_factory=lambda: list(STAND_IN_RANKS))
     """Those of the tensors of a recipe's miniature."""

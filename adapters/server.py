@@ -94,9 +94,10 @@ class Server:
     def play(self, name: str, scenario: dict[str, Any]) -> dict[str, Any]:
         """Runs a scenario on an open target."""
         adapter, target = self.opened[name]
-        random.seed(0)
-        np.random.seed(0)
-        run = adapter.start(target, Scenario(**scenario))
+        asked = Scenario(**scenario)
+        random.seed(asked.seed)
+        np.random.seed(asked.seed)
+        run = adapter.start(target, asked)
         self.stage = "step"
         return vars(run.play())
 

@@ -103,6 +103,11 @@ def join(flat: Mapping[str, Any], whole: Mapping[str, Any]) -> dict[str, Any]:
     return joined
 
 
+def whole(target: Any, flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Every keyword argument that `target` gets, when it is called with `flat`."""
+    return {**_defaults(target), **join(flat, _defaults(target))}
+
+
 def construct(target: Any, flat: Mapping[str, Any], namespace: dict[str, Any], *first: Any) -> Any:
     """Calls `target`. The expressions among the options are evaluated in `namespace`."""
     keywords = {

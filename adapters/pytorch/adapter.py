@@ -90,6 +90,7 @@ class TorchAdapter(Adapter):
             conventions.STAND_INS,
             groups=_has_groups(target, options, rate),
             rate=rate,
+            events=["tensor_lr", "layout", "refill", "dtypes", "complex", "own_groups"],
         )
 
     def paths(self, options: dict[str, Any]) -> list[Path]:

@@ -59,6 +59,14 @@ def build(target: Any, options: Mapping[str, Any], groups: list[Any], convention
     return signatures.construct(target, options, _NAMESPACE, first)
 
 
+def groups(
+    target: Any, options: Mapping[str, Any], params: list[Any], own: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """A parameter group for each of `params`, with its `own` options."""
+    shared = signatures.whole(target, options)
+    return [{"params": [param], **signatures.join(flat, shared)} for param, flat in zip(params, own)]
+
+
 def with_graph(gradient: Any, param: Any) -> Any:
     """The same gradient, as that of a loss whose Hessian is the identity."""
     return gradient + (param - param.detach())

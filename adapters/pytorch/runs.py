@@ -15,7 +15,7 @@ import torch
 from .. import signatures
 from ..base import Run, Sparse
 from ..scenario import Scenario, Unsupported
-from . import conventions
+from . import conventions, storage
 from .schedulers import advance, through_file
 
 _schedulers = torch.optim.lr_scheduler
@@ -70,7 +70,8 @@ class TorchRun(Run):
         self.device = "cuda" if scenario.path in CUDA_PATHS else "cpu"
         self.dtype = getattr(torch, scenario.dtype)
         self.convention = conventions.Convention() if self.is_recipe else conventions.of(target)
-        torch.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(scenario.seed)
+        self.resumed = False
         self.build(scenario.split(scenario.theta0))
         self.scaler = None
         if scenario.overflows:
@@ -91,9 +92,13 @@ class TorchRun(Run):
             _graft(self.optimizer, self.params)
             self.scheduler = scheduler if scenario.lr is None or scenario.shares else None
         else:
-            self.params = [torch.nn.Parameter(self.tensor(tensor)) for tensor in tensors]
+            self.params = storage.parameters(tensors, scenario, self.device, self.resumed)
             groups = [{"params": [param]} for param in self.params] if scenario.groups else self.params
             flat = {**signatures.with_rate(self.target, scenario), **PATHS[scenario.path]}
+            if scenario.own_groups:
+                groups = conventions.groups(self.target, flat, self.params, scenario.own_groups)
+            if scenario.tensor_lr:
+                flat = storage.with_tensor_rate(flat, signatures.options(self.target))
             self.optimizer = conventions.build(self.target, flat, groups, self.convention)
         getattr(self.optimizer, "train", bool)()  # schedule-free optimizers step only in that mode
         holders = self.optimizer.param_groups[0], vars(self.optimizer)
@@ -117,20 +122,19 @@ class TorchRun(Run):
             self.compiled = torch.compile(lambda: self.optimizer.step())
 
     def read(self) -> list[np.ndarray]:
-        wide = self.dtype if self.dtype == torch.float64 else torch.float32
-        return [param.detach().to("cpu", wide).numpy() for param in self.params]
+        return [storage.values(param) for param in self.params]
 
     def write(self, tensors: list[np.ndarray]) -> None:
         for param, tensor in zip(self.params, tensors):
-            param.data.copy_(torch.from_numpy(tensor))
+            param.data.copy_(storage.from_values(tensor, param.is_complex()))
 
     def assign(self, group: dict[str, Any], option: str, value: Any) -> None:
         option = self.rate if option == "lr" else option
         group = group if option.partition("[")[0] in group else vars(self.optimizer)
         if option.partition("[")[0] not in group:
             raise Unsupported(f"its parameter groups have no `{option}` to set")
-        if self.scenario.path == "compile" and option == self.rate:
-            value = torch.tensor(value)  # a float would be compiled in
+        if option == self.rate and (self.scenario.tensor_lr or self.scenario.path == "compile"):
+            value = torch.as_tensor(value)  # torch.compile would fix a float for good
         group.update(signatures.join({option: value}, group))
 
     def members(self, group: dict[str, Any]) -> list[int]:
@@ -155,7 +159,7 @@ class TorchRun(Run):
             elif gradient is None or not param.requires_grad:
                 param.grad = None
             else:
-                param.grad = self.tensor(gradient * scale if self.scaler else gradient)
+                storage.give_gradient(param, gradient * scale if self.scaler else gradient, self.scenario)
                 if self.convention.graph:
                     param.grad = conventions.with_graph(param.grad, param)
                 given.append((param.grad, param.grad.clone()))
@@ -264,6 +268,7 @@ class TorchRun(Run):
             self.params, self.optimizer = copy.deepcopy((self.params, self.optimizer))
             return
         states = through_file([part.state_dict() for part in (self.optimizer, self.scheduler) if part])
+        self.resumed = True
         self.build(self.read())
         for group in self.optimizer.param_groups:
             if self.rate in group:  # a resumed run is built with another rate than it had come to

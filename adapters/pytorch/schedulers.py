@@ -142,7 +142,7 @@ class SchedulerRun:
 
     def __init__(self, target: Any, scenario: Scenario) -> None:
         self.target, self.scenario = target, scenario
-        torch.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(scenario.seed)
         self.build()
 
     def build(self, saved: Any = None, **more: Any) -> None:
