@@ -101,6 +101,14 @@ class Server:
         self.stage = "step"
         return vars(run.play())
 
+    def rehearse(self, framework: dict[str, Any], port: dict[str, Any], trial: str, **arguments: Any) -> Any:
+        """Runs a port on a twin of the recipe's model. `trial` is a method of `twin.Rehearsal`."""
+        home = framework["module"].partition(".")[0]
+        with _hidden(framework["unused"]):
+            twin_class = importlib.import_module(f"{__package__}.{home}.twin").TWIN
+        rehearsal = importlib.import_module(f"{__package__}.twin").Rehearsal(twin_class, **port)
+        return getattr(rehearsal, trial)(**arguments)
+
 
 @contextlib.contextmanager
 def _hidden(names: list[str]) -> Iterator[None]:

@@ -170,6 +170,21 @@ def predict(
     return after
 
 
+class Descent:
+    """A rule running free, one step at a time. `hyper` is as for `descend`."""
+
+    def __init__(self, rule: Rule, hyper: Mapping[str, Any]) -> None:
+        self.varying = {role: values for role, values in hyper.items() if np.ndim(values) == 2}
+        self.now = dict(hyper)
+        self.x = Step(rule, self.now, None, None, {})
+
+    def step(self, k: int, theta: np.ndarray, g: np.ndarray) -> np.ndarray:
+        """θ after step k, counted from 0."""
+        self.now.update({role: values[k : k + 1] for role, values in self.varying.items()})
+        self.x.g, self.x.t = g[None], np.array([[k + 1.0]])
+        return _advance(self.x, theta[None])[0]
+
+
 def descend(
     rule: Rule,
     hyper: Mapping[str, Any],
@@ -181,11 +196,7 @@ def descend(
 
     A hyperparameter is a flag, a number, a vector like θ, or a block with a row a step.
     """
-    varying = {role: values for role, values in hyper.items() if np.ndim(values) == 2}
-    now, out, theta = dict(hyper), np.empty((steps, len(theta0))), theta0
-    x = Step(rule, now, None, None, {})
+    descent, out, theta = Descent(rule, hyper), np.empty((steps, len(theta0))), theta0
     for k in range(steps):
-        now.update({role: values[k : k + 1] for role, values in varying.items()})
-        x.g, x.t = gradient(k, theta)[None], np.array([[k + 1.0]])
-        theta = out[k] = _advance(x, theta[None])[0]
+        theta = out[k] = descent.step(k, theta, gradient(k, theta))
     return out

@@ -8,11 +8,16 @@ import numpy as np
 
 from optconform.adapters.scenario import Trajectory
 from optconform.reference.bounded import PRECISIONS, ROUNDINGS, Bounded, Precision
-from optconform.reference.engine import OFF, Events, Rule, as_float32, predict
+from optconform.reference.engine import OFF, Events, Family, Rule, as_float32, predict
 from optconform.reference.traits import TRAITS
 
 from .experiment import Experiment
 from .judge import Trial
+
+
+def relevant_traits(family: Family, present: set[str]) -> list[str]:
+    """The traits whose answer makes a difference where these hyperparameters and events are in play."""
+    return [name for name in TRAITS if family.answers(name) and TRAITS[name].needs in present]
 
 
 class Observation:
@@ -115,8 +120,7 @@ class Observation:
 
     def relevant(self) -> list[str]:
         """The family's traits whose answer makes a difference here."""
-        family = self.experiment.binding.family
-        return [name for name in TRAITS if family.answers(name) and TRAITS[name].needs in self.present]
+        return relevant_traits(self.experiment.binding.family, self.present)
 
     def trial(self, choices: Mapping[str, Sequence[str]], precision: Precision, **override: Any) -> Trial:
         """Holds the trajectory against each combination of `choices`. `override` replaces roles' values."""
