@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-WORKER_PACKAGES = {"numpy", "torch", "tensorflow", "jax", "optax", "mlx"}
+WORKER_PACKAGES = {"numpy", "keras", "torch", "tensorflow", "jax", "optax", "mlx"}
 
 
 def imports(folder):
