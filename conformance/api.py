@@ -9,13 +9,14 @@ import msgspec
 
 from optconform.reference.traits import TRAITS
 from optconform.reports import baseline as baseline_file
-from optconform.reports import files, summary
+from optconform.reports import files, phrases, summary
 from optconform.reports.model import Comparison, Results
 
 from . import output
 from .errors import BadInput, CannotMeasure
 from .gate import compare as gate
 from .gate import waivers
+from .probing.roles import HYPERPARAMETERS
 from .running import interpreter, selection, selfcheck
 from .running.measure import measure, measure_object, traits
 from .running.settings import Settings
@@ -76,7 +77,7 @@ def assert_follows(target: Any, **expected: str) -> None:
             for finding in wrong[:1]:
                 gap = finding.rivals.get(answer) or finding.gap
                 found = f"{finding.status}, {finding.outcome}".removeprefix("identified, ")
-                where = summary.gap_sentence(gap) if gap and (gap.margin or 2) > 1 else ""
+                where = phrases.gap_sentence(gap) if gap and (gap.margin or 2) > 1 else ""
                 complaints.append(
                     f"{finding.label}: expected {answer}, found {found}. {finding.detail} {where}"
                 )
@@ -106,6 +107,7 @@ def load(path: Path) -> Results:
     """A results file or a baseline."""
     results = files.load(path)
     results.traits = results.traits or traits()
+    results.roles = HYPERPARAMETERS
     return results
 
 

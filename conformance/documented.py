@@ -6,7 +6,7 @@ No verdict reads this. It is only what the measured answers are held against.
 import re
 from dataclasses import dataclass
 
-from optconform.reports.model import Finding
+from optconform.reports.model import Finding, Results
 
 _SGD = {"family": "sgd", "nesterov": "stored"}
 _ADAM = {"family": "adam", "bias-correction": "both", "epsilon": "outside-root"}
@@ -68,8 +68,16 @@ class Fault:
     where: str
     """A pattern for `path dtype trait` of the findings that show it."""
     release: str
-    """The start of the version in which it was seen. In another, it may be mended."""
+    """The start of the version in which it was seen. In another, it may be fixed."""
     reason: str
+    package: str = "torch"
+    """Whose version that is."""
+
+    def is_expected(self, results: Results) -> bool:
+        """Whether the target runs on that release. `tf.keras` may be Keras 3, or tf-keras."""
+        if self.package not in results.targets[self.target].packages:
+            return False
+        return results.environments[0].versions[self.package].startswith(f"{self.release}.")
 
     def covers(self, finding: Finding) -> bool:
         return finding.target == self.target and bool(
@@ -104,10 +112,11 @@ FAULTS = [
             "repeated-indices",
             f"{prefix}.optimizers.{name}",
             r"(default|function|tensorflow.*) \w+ sparse-repeats",
-            release,
+            "3.16",
             "On TensorFlow, Keras 3 squares the slices of a repeated sparse index one by one.",
+            package="keras",
         )
-        for prefix, release in [("tf.keras", "2.22"), ("keras", "3.16")]
+        for prefix in ("tf.keras", "keras")
         for name in ("Adam", "AdamW", "Nadam", "RMSprop", "Adagrad", "Adadelta")
     ),
 ]

@@ -21,7 +21,7 @@ def prepare(folder: Path) -> None:
 
 def warm() -> None:
     """Imports what rendering needs, so that a core with nothing to measure can do it early."""
-    from optconform.reports import html, table  # noqa: F401
+    from optconform.reports import html  # noqa: F401
 
 
 def save(contents: Mapping[Path, bytes]) -> None:

@@ -3,7 +3,7 @@
 import pytest
 
 from optconform.documented import DOCUMENTED, FAULTS, Fault
-from optconform.reports import summary
+from optconform.reports.lookup import Lookup
 from optconform.reports.model import AGREEMENT, Finding, Results
 
 _MOMENTUM = [target for target, answers in DOCUMENTED.items() if answers["family"] == "sgd"]
@@ -44,6 +44,7 @@ def test_rule_predicts_a_long_run(optconform_results: Results, target: str, dtyp
 @pytest.mark.parametrize("target", DOCUMENTED)
 def test_no_new_fault(optconform_results: Results, target: str) -> None:
     findings = _apart_from_known_faults(optconform_results, target)
+    lookup = Lookup(optconform_results)
     known = {
         f.question
         for f in optconform_results.findings
@@ -52,11 +53,7 @@ def test_no_new_fault(optconform_results: Results, target: str) -> None:
     wrong = [
         finding
         for finding in findings
-        if (
-            set(finding.about) - known
-            if finding.kind == AGREEMENT
-            else summary.is_amiss(finding, optconform_results)
-        )
+        if (set(finding.about) - known if finding.kind == AGREEMENT else lookup.is_fault(finding))
     ]
     assert not wrong, _told(wrong)
 
@@ -71,11 +68,8 @@ def test_known_fault(
     findings = list(filter(fault.covers, _findings(results, target)))
     if not findings:
         pytest.skip("this release does not have the path")
-    version = results.environments[0].versions[results.targets[target].framework]
-    request.applymarker(
-        pytest.mark.xfail(reason=fault.reason, strict=version.startswith(f"{fault.release}."))
-    )
-    wrong = [finding for finding in findings if summary.is_amiss(finding, results)]
+    request.applymarker(pytest.mark.xfail(reason=fault.reason, strict=fault.is_expected(results)))
+    wrong = list(filter(Lookup(results).is_fault, findings))
     assert not wrong, _told(wrong)
 
 

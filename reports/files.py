@@ -151,6 +151,7 @@ def merge(runs: Sequence[Results]) -> Results:
             exhibits[at, exhibit.target, exhibit.kind, exhibit.name] = replace(exhibit, environment=at)
         for name in ("selection", "requested_paths", "problems", "skipped"):
             setattr(merged, name, list(dict.fromkeys(getattr(merged, name) + getattr(run, name))))
+        merged.roles |= run.roles
         for name in ("targets", "traits", "revisions", "recordings", "scenarios", "outlines", "seconds"):
             getattr(merged, name).update(getattr(run, name))
     merged.findings, merged.exhibits = list(findings.values()), list(exhibits.values())

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from .model import OBJECT, Case, Finding, Gap, Question, Recording, Results, Status
 
+_PREFIXES = ("torch.optim", "tf.keras", "tf.compat.v1.train", "keras", "tf_keras", "optax")
 _WORDS: dict[str, dict[str, Any]] = {
     "plain": {},
     "every-path": {},
@@ -67,6 +68,10 @@ class OldRow(Struct, array_like=True):
 def migrate(results: Results, findings: Sequence[OldFinding]) -> None:
     """Gives `results` these findings in today's form, each recording with the case that it was made from."""
     decaying = {old.target for old in findings if old.trait == "default:weight_decay"}
+    for name, target in results.targets.items():
+        prefix = next((prefix for prefix in _PREFIXES if name.startswith(prefix + ".")), "")
+        attribute = name.rpartition(":")[2] if ":" in name else ""
+        results.targets[name] = replace(target, prefix="" if attribute else prefix, attribute=attribute)
     for old in findings:
         finding = _finding(old)
         if finding.kind == "recording":

@@ -1,70 +1,87 @@
-"""Finds findings by target and trait, and gives each its address in the report."""
+"""Finds findings by target and question, and gives each its address in the report."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from . import summary
-from .model import Finding, Results, key_of
+from .model import Finding, Question, Results, key_of
+
+_BULK = ("recording", "default")
+"""The kinds that a report lists last, and leaves out first."""
 
 
 def anchor(*parts: object) -> str:
-    """An element's id that depends only on what it is about, so that a link outlives the run."""
+    """Returns an element's id that depends only on what it is about, so that a link outlives the run."""
     return "f" + key_of(repr(parts).encode())
 
 
 class Lookup:
-    """`results`, indexed. The report lists `most` of its traits, recordings last."""
+    """`results`, indexed. The report lists `most` of its questions."""
 
     def __init__(self, results: Results, most: int = 10**9) -> None:
         self.results = results
-        self.targets: dict[tuple[str, int], dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))
-        """By target and environment, then by trait."""
-        for finding in results.findings:
-            self.targets[finding.target, finding.environment][finding.trait].append(finding)
-        rows = [(*place, trait) for place, traits in self.targets.items() for trait in traits]
-        rows.sort(key=lambda row: row[2].startswith(("recording:", "default:")))
-        self.anchors = {row: anchor(*row) for row in rows[:most]}
-        self.listed = sorted({row[:2] for row in self.anchors})
+        self.targets: dict[tuple[str, int], dict[Question, list[Finding]]] = defaultdict(dict)
+        """By target and environment, then by question."""
+        for finding in sorted(results.findings, key=lambda finding: finding.kind in _BULK):
+            self.targets[finding.target, finding.environment].setdefault(finding.question, []).append(finding)
+        rows = [(*place, question) for place, questions in self.targets.items() for question in questions]
+        rows.sort(key=lambda row: row[2].kind in _BULK)
+        self.anchors = {
+            (target, environment, question): anchor(target, environment, question.text)
+            for target, environment, question in rows[:most]
+        }
+        self.listed = sorted({(target, environment) for target, environment, _ in self.anchors})
         self.unlisted = len(rows) - len(self.anchors)
 
-    def traits(self, finding: Finding) -> dict[str, list[Finding]]:
-        """All that is known of the finding's target in its environment."""
+    def questions(self, finding: Finding) -> dict[Question, list[Finding]]:
+        """Returns all that is known of the finding's target in its environment."""
         return self.targets.get((finding.target, finding.environment), {})
 
+    def defaults(self, finding: Finding) -> dict[str, str]:
+        """Returns the default of each option of the finding's target."""
+        known = self.questions(finding).items()
+        return {
+            question.case.name: found[0].answer for question, found in known if question.kind == "default"
+        }
+
     def link(self, finding: Finding) -> str:
-        """The id of the finding's row; empty if the report has none."""
-        return self.anchors.get((finding.target, finding.environment, finding.trait), "")
+        """Returns the id of the finding's row; empty if the report has none."""
+        return self.anchors.get((finding.target, finding.environment, finding.question), "")
 
     def framework(self, target: str) -> str:
-        return self.results.targets[target].framework if target in self.results.targets else ""
+        known = self.results.targets.get(target)
+        return known.framework if known else ""
 
     def release(self, target: str, environment: int) -> str:
-        """The target's framework and its version."""
-        name = self.framework(target)
-        return f"{name} {self.results.environments[environment].versions.get(name, '')}".strip()
+        """Returns the package that the target comes from, and its version."""
+        known = self.results.targets.get(target)
+        package = (known.library or known.framework) if known else ""
+        return f"{package} {self.results.environments[environment].versions.get(package, '')}".strip()
 
-    def question(self, finding: Finding) -> str:
+    def wording(self, finding: Finding) -> str:
+        """Returns the question that the finding answers."""
         trait = self.results.traits.get(finding.kind)
         return trait.question if trait else ""
 
     def meaning(self, finding: Finding, answer: str = "") -> str:
-        """The formula or sentence for the finding's answer, or for another answer to its trait."""
+        """Returns the formula or sentence for the finding's answer, or for another answer to its question."""
         trait = self.results.traits.get(finding.kind)
         return trait.answers.get(answer or finding.answer, "") if trait else ""
 
     def is_fault(self, finding: Finding) -> bool:
-        """Whether it is unexplained, raised, or has an answer that no framework intends."""
-        return summary.is_amiss(finding, self.results)
+        """Returns whether it is unexplained, raised, or has an answer that no framework intends."""
+        trait = self.results.traits.get(finding.kind)
+        return finding.status in ("unknown", "error") or bool(trait and finding.answer in trait.faults)
 
-    def holders(self, findings: Sequence[Finding], answers: Sequence[Sequence[Finding]]) -> list[str]:
-        """The targets of `findings`, with a release or paths where that target also has other `answers`."""
-        others = {(f.target, f.environment) for each in answers if each is not findings for f in each}
-        divided, paths = {target for target, _ in others}, defaultdict(list)
-        for finding in findings:
-            paths[finding.target, finding.environment].append(finding.path)
-        return [
-            place[0]
-            + f" in {self.release(*place)}" * (place[0] in divided and len(self.results.environments) > 1)
-            + f" on {summary.few(on)}" * (place in others)
-            for place, on in paths.items()
-        ]
+    def holders(self, findings: Sequence[Finding], rivals: Sequence[Finding]) -> list[str]:
+        """Returns the targets of `findings`. One that is among `rivals` too gets its release or its paths."""
+        divided = {(rival.target, rival.environment) for rival in rivals}
+        names = []
+        for place, own in summary.grouped(findings, lambda f: (f.target, f.environment)).items():
+            name, environment = place
+            if any(target == name and other != environment for target, other in divided):
+                name += f" in {self.release(*place)}"
+            if place in divided:
+                name += f" on {summary.few(finding.path for finding in own)}"
+            names.append(name)
+        return names

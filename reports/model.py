@@ -234,6 +234,12 @@ class Target(Struct, frozen=True, omit_defaults=True):
     required: dict[str, Any] = {}
     """The options that every case is built with, unless it sets them itself."""
     coverage: Coverage = Coverage()
+    packages: list[str] = []
+    """The keys of `Environment.versions` that it runs on."""
+    prefix: str = ""
+    """For a framework's own target, the start of its name, such as `tf.keras`."""
+    attribute: str = ""
+    """For a target in a file or module, its name there."""
 
 
 class Trait(Struct, frozen=True):
@@ -343,6 +349,8 @@ class Results(Struct, kw_only=True):
     targets: dict[str, Target] = {}
     traits: dict[str, Trait] = {}
     """By kind."""
+    roles: dict[str, str] = {}
+    """The hyperparameter that an option's name usually stands for, as in `{"b1": "β₁"}`."""
     revisions: dict[str, int] = {}
     """The revision of each trait's probe, where it is not 1."""
     recordings: dict[str, Recording] = {}

@@ -1,60 +1,101 @@
-"""Results as the command line prints them: the answer first."""
+"""The story as the command line prints it."""
 
 import re
+import textwrap
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from . import summary
+from . import story
 from .model import Comparison, Results
+from .rules import RuleRow
 
+WIDTH = 100
+"""The columns of a log or a pipe."""
 _MOST = 12
-"""Of the concerns and notices. The report has the rest."""
+"""Of a section's items. The report has the rest."""
+_LEAST_FOR_RULE = 20
+_STYLES = {"good": "green", "warn": "yellow", "bad": "red", "plain": ""}
 
 
 def printable(text: str) -> str:
-    """`text` without the control characters that a terminal would obey and XML forbids."""
+    """Returns `text` without the control characters that a terminal would obey and XML forbids."""
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
+
+
+def say(console: Console, text: str = "", style: str = "", first: str = "", rest: str = "") -> None:
+    """Prints `text` within the console's width. `first` starts its first line, and `rest` the others.
+
+    An indented line is a command. It stays whole, so that it can be pasted.
+    """
+    for line in printable(text).split("\n"):
+        if line.startswith(" "):
+            wrapped = rest + line
+        else:
+            wrapped = textwrap.fill(
+                line,
+                console.width,
+                initial_indent=first,
+                subsequent_indent=rest,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        console.print(Text(wrapped, style), soft_wrap=True)
+        first = rest
 
 
 def show(console: Console, results: Results, comparison: Comparison | None = None) -> None:
     """Prints what changed if there is a comparison, and otherwise each target's rule."""
+    told = story.tell(results, comparison)
+    if told.rules and not comparison:
+        _show_rules(console, told.rules, is_merged=len(results.environments) > 1)
+    say(console, told.verdict.headline, "bold")
+    if told.covered:
+        say(console, told.covered)
+    if told.versions:
+        say(console, f"Versions: {', '.join(told.versions)}", rest="  ")
+    for section in told.sections:
+        style = _STYLES[section.tone]
+        say(console, f"\n{section.title}", f"bold {style}")
+        shown = section.items if section.fails else section.items[:_MOST]
+        for item in shown:
+            say(console, item.title, style, first="- ", rest="  ")
+            for line in item.lines:
+                say(console, line, first="    ", rest="    ")
+        if len(shown) < len(section.items):
+            say(console, f"- … and {len(section.items) - len(shown)} more, in the report")
+    if told.accept:
+        say(console, f"\nTo accept these changes, run:\n    {told.accept}")
 
-    def say(text: str = "", style: str = "") -> None:
-        console.print(Text(printable(text), style), soft_wrap=True)
 
-    def section(title: str, items: list[list[str]], style: str, most: int = _MOST) -> None:
-        if items:
-            say(f"\n{title}", f"bold {style}")
-        for first, *rest in items[:most]:
-            say(f"- {first}", style)
-            for line in filter(None, rest):
-                say(f"    {line}")
-        if len(items) > most:
-            say(f"- … and {len(items) - most} more, in the report")
-
-    if not comparison and (rows := summary.rows(results)):
-        table = Table("target", "version", "family", "rule", "error", "confirmed", box=None, pad_edge=False)
-        for column in table.columns:
-            column.overflow = "fold"
-        for row in rows:
-            error = "" if row.error is None else summary.number(row.error, 2)
-            cells = (row.target, row.version, row.family, row.rule, error, row.confirmed)
-            table.add_row(*(Text(printable(cell)) for cell in cells))
-        console.print(table)
-        say()
-    say(summary.headline(results, comparison), "bold")
-    if releases := summary.moved(comparison) if comparison else summary.versions(results):
-        say(f"Versions: {releases}")
-    if comparison:
-        failures = [[cause.title, *summary.explain(cause, comparison)] for cause in comparison.failures]
-        section("Changed", failures, "red", most=len(failures))
-        section("Waived", [[cause.title, f"Reason: {cause.waiver}"] for cause in comparison.waived], "")
-        section("Waivers that match nothing", [[waiver] for waiver in comparison.stale_waivers], "yellow")
-        section("Notices", [[cause.title] for cause in comparison.notices], "")
-    else:
-        section("Needs attention", [[c.title, c.sentence] for c in summary.concerns(results)], "yellow")
-    section("Could not finish", [[problem] for problem in results.problems], "red")
-    if comparison and comparison.failures and comparison.accept and not results.problems:
-        say(f"\nTo accept these changes, run:\n    {comparison.accept}")
+def _show_rules(console: Console, rows: Sequence[RuleRow], is_merged: bool) -> None:
+    columns = {
+        "target": [row.target for row in rows],
+        "version": [row.release for row in rows],
+        "update rule": [row.rule for row in rows],
+        "runs that match": [row.matching_runs or "-" for row in rows],
+    }
+    if not any(row.matching_runs for row in rows):
+        del columns["runs that match"]
+    # The rule needs room to wrap in. The line under the table has the versions too.
+    for spare in ["runs that match"] if is_merged else ["version", "runs that match"]:
+        others = [
+            max(map(len, [name, *cells])) + 2 for name, cells in columns.items() if name != "update rule"
+        ]
+        wanted = min(max(map(len, columns["update rule"])), 2 * _LEAST_FOR_RULE)
+        if sum(others) + (wanted if spare == "version" else _LEAST_FOR_RULE) > console.width:
+            columns.pop(spare, None)
+    table = Table(*columns, box=None, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    longest = max(map(len, columns["target"]))
+    table.columns[0].min_width = min(longest, console.width * 3 // 5)
+    for cells in zip(*columns.values(), strict=True):
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    for line in console.render_lines(table, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text, soft_wrap=True)
+    console.print()

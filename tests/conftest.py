@@ -19,13 +19,16 @@ def repository():
 
 @pytest.fixture(scope="session")
 def cli(tmp_path_factory):
-    """Runs the real command, by default in an empty folder. `env` adds to the environment."""
+    """Runs the real command, by default in an empty folder. `env` adds to the environment.
+
+    Lines are not wrapped, so that a test can look for a phrase.
+    """
 
     def run(*arguments, cwd=None, env=None):
         done = subprocess.run(
             [sys.executable, "-P", "-m", "optconform", *map(str, arguments)],
             cwd=cwd or tmp_path_factory.mktemp("cwd"),
-            env={**os.environ, "PYTHONUTF8": "1", **(env or {})},
+            env={**os.environ, "PYTHONUTF8": "1", "COLUMNS": "1000", **(env or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -40,7 +43,7 @@ def cli(tmp_path_factory):
 def sgd_run(cli, tmp_path_factory):
     """The `--out` folder of a run on the three SGD targets, with what it printed in `printed.txt`."""
     out = tmp_path_factory.mktemp("sgd")
-    done = cli("run", *SGD_TARGETS, "--out", out)
+    done = cli("run", *SGD_TARGETS, "--out", out, env={"COLUMNS": "100"})
     assert done.returncode == 0, done.stdout + done.stderr
     (out / "printed.txt").write_text(done.stdout, encoding="utf-8")
     return out

@@ -43,8 +43,9 @@ def test_the_three_sgds(sgd_run):
 def test_the_terminal_opens_with_the_answer(sgd_run):
     printed = (sgd_run / "printed.txt").read_text(encoding="utf-8")
     top = [line.split() for line in printed.splitlines()[1:4]]
-    assert [(words[0], words[5]) for words in top] == list(zip(sorted(SGD_TARGETS), "212", strict=True))
+    assert [(words[0], words[6]) for words in top] == list(zip(sorted(SGD_TARGETS), "212", strict=True))
     assert "\x1b" not in printed
+    assert max(map(len, printed.splitlines()[:-1])) <= 100, "the last line is the report's path"
     assert "On fused in bfloat16 and float16" in printed
     assert "On foreach, the step writes into the gradient" in printed
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -95,8 +96,10 @@ def printing() -> Iterator["Console"]:
     """Standard output. A reader that leaves early, as `head` does, changes neither files nor exit status."""
     from rich.console import Console
 
+    from optconform.reports import terminal
+
     with contextlib.suppress(BrokenPipeError, SystemExit):  # which of the two depends on Rich's version
-        yield Console(width=None if sys.stdout.isatty() else 200)
+        yield Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else terminal.WIDTH)
 
 
 def say(text: str) -> None:

@@ -25,6 +25,13 @@ ALIASES = {
     "weight_decay": ("weight_decay", "wd"),
     "maximize": ("maximize",),
 }
+_SHOWN = {"beta1": "β₁", "beta2": "β₂", "eps": "ε", "momentum": "momentum", "weight_decay": "weight decay"}
+HYPERPARAMETERS = {
+    **dict.fromkeys(["lr", "learning_rate"], "learning rate"),
+    **dict.fromkeys(["rho", "alpha"], "ρ"),
+    **{alias: shown for role, shown in _SHOWN.items() for alias in ALIASES[role]},
+}
+"""By option, the heading under which a report sets the frameworks' defaults side by side."""
 CLIPS = ("clipvalue", "clipnorm", "global_clipnorm", "max_delta", "max_norm", "max_grad_norm", "clip")
 """The options that may be a limit on gradients."""
 _ESSENTIAL = {"sgd": ("momentum",), "adagrad": ()}

@@ -9,6 +9,7 @@ from optconform.errors import BadInput, CannotMeasure
 from optconform.gate.difference import agreements
 from optconform.probing import identify, schedules
 from optconform.probing.probes import REVISIONS
+from optconform.probing.roles import HYPERPARAMETERS
 from optconform.recording import recorder
 from optconform.reference.traits import TRAITS
 from optconform.reports.model import MEASURED, NO_HARDWARE, Environment, Finding, Results, Target, Trait
@@ -56,13 +57,22 @@ def gather(measured: Sequence[Measured], python: str, patterns: Sequence[str]) -
         environments=[Environment(python, dict(sorted(versions.items())))],
         findings=[],
         traits=traits(),
+        roles=HYPERPARAMETERS,
         revisions=dict(REVISIONS),
     )
     first_paths: dict[str, str] = {}
     for each in measured:
         subject, notes, info = each.subject, each.notes, each.subject.info
         target = Target(
-            info.kind, info.framework, notes.family, subject.library, notes.required, notes.coverage
+            info.kind,
+            info.framework,
+            notes.family,
+            subject.library,
+            notes.required,
+            notes.coverage,
+            packages=sorted(subject.versions.keys() - {"numpy"}),
+            prefix=subject.prefix,
+            attribute=subject.attribute,
         )
         results.targets.setdefault(subject.name, target)
         first_paths.setdefault(subject.name, subject.paths[0].name)

@@ -38,6 +38,8 @@ class Subject:
         self.versions: dict[str, str] = opened["versions"]
         self.library: str = opened["library"]
         """The installed package, other than a framework's own list of targets, that defines it."""
+        self.prefix = frameworks[0].prefix if source is None else ""
+        self.attribute = source.rpartition(":")[2] if isinstance(source, str) and ":" in source else ""
         self.is_own = source is not None and not self.library
         wanted = [path for path in self.info.paths if not path.on_request or path.on_request in requested]
         self.paths = [path for path in wanted if path.available]

@@ -1,9 +1,11 @@
 """Fills the templates. Whatever is not `Markup` stays text, and no one value can swell a page."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from .. import summary
 from ..terminal import printable
@@ -13,7 +15,20 @@ LONGEST = 600
 
 
 def _clipped(value: Any) -> Any:
-    return value[:LONGEST] + "…" if type(value) is str and len(value) > LONGEST else value
+    is_plain_text = isinstance(value, str) and not isinstance(value, Markup)
+    return value[:LONGEST] + "…" if is_plain_text and len(value) > LONGEST else value
+
+
+def _prose(text: str) -> Markup:
+    """A sentence, in which what stands in backticks or on an indented line is code."""
+    safe = re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(_clipped(text))))
+    return Markup(re.sub(r"\n +(.+)", r" <code>\1</code>", safe))
+
+
+def _dotted(name: str) -> Markup:
+    """A name that may wrap after a dot, colon, slash or underscore, but not inside a number."""
+    pieces = re.split(r"(?<=[.:/_])(?=[A-Za-z])", _clipped(name))
+    return Markup("<wbr>").join(pieces)
 
 
 environment = jinja2.Environment(
@@ -29,10 +44,12 @@ environment.filters |= {
     "number": summary.number,
     "counted": summary.count,
     "few": summary.few,
-    "whole": environment.filters["escape"],
+    "whole": escape,
+    "prose": _prose,
+    "dotted": _dotted,
 }
 
 
 def render(template: str, **values: Any) -> str:
-    """The text of a page in `templates/`."""
+    """Returns the text of a page in `templates/`."""
     return printable(environment.get_template(template).render(values))

@@ -1,66 +1,100 @@
 """The HTML report: one file that needs no network."""
 
 import functools
-import itertools
+from dataclasses import dataclass
 from typing import Any
 
-from .. import summary
+from markupsafe import Markup
+
+from .. import phrases, story
 from ..lookup import Lookup
-from ..model import Comparison, Results
-from . import discrepancies, matrix, momentum, pages
+from ..model import Comparison, Question, Results
+from ..outline import Outline
+from . import cards, figures, ledger, matrix, momentum, pages
 
 LARGEST = 3_000_000
 """The size of a report in bytes, whatever the results."""
-_ROOMS = [(150, 12_000), (60, 5000), (12, 600), (2, 0)]
-"""The items in a list, and the traits listed by target. A report takes the first pair that fits."""
-_PLOTS = 64
+_MOST_PLOTS = 64
+_CURVE_LOOKS = [("blue", "solid"), ("orange", "dashed"), ("green", "dotted"), ("ink", "thin")]
+
+
+@dataclass(frozen=True)
+class _Room:
+    """How much a report shows."""
+
+    items: int
+    """Of a list."""
+    questions: int
+    """Under "Every finding"."""
+
+
+_ROOMS = [_Room(150, 12_000), _Room(150, 7000), _Room(60, 3000), _Room(12, 600), _Room(2, 0)]
+"""A report takes the first that fits."""
+_BYTES_OF_A_QUESTION = 230
+"""About the least that one takes. It saves rendering a report that cannot fit."""
+
+
+class _PlotBudget:
+    """Draws evidence until the page has enough plots."""
+
+    def __init__(self, left: int) -> None:
+        self.left = left
+
+    def draw(self, evidence: cards.Evidence | None) -> Markup:
+        plot = evidence.plot() if evidence and self.left else Markup()
+        if plot:
+            self.left -= 1
+        return plot
 
 
 def render(results: Results, comparison: Comparison | None = None) -> str:
-    """The text of `report.html`."""
-    for most, listed in _ROOMS:
-        text = pages.render("report.html", **_view(Lookup(results, listed), comparison, most))
+    """Returns the text of `report.html`."""
+    told = story.tell(results, comparison)
+    for room in _ROOMS:
+        lookup = Lookup(results, room.questions)
+        if len(lookup.anchors) * _BYTES_OF_A_QUESTION > LARGEST * 0.7:
+            continue
+        text = pages.render("report.html", **_view(told, lookup, comparison, room.items))
         if len(text.encode()) <= LARGEST:
             break
     return text
 
 
-def _view(lookup: Lookup, comparison: Comparison | None, most: int) -> dict[str, Any]:
-    results, concerns = lookup.results, summary.concerns(lookup.results)
-    rows, plots = summary.rows(results), itertools.count()
+def _view(told: story.Story, lookup: Lookup, comparison: Comparison | None, most: int) -> dict[str, Any]:
+    results = lookup.results
     return {
+        "told": told,
         "results": results,
         "comparison": comparison,
         "lookup": lookup,
+        "before": Lookup(comparison.old, most=0) if comparison else None,
         "most": most,
-        "headline": summary.headline(results, comparison),
-        "versions": summary.moved(comparison) if comparison else summary.versions(results),
-        "state": _state(results, comparison, bool(concerns)),
-        "of_cause": comparison
-        and functools.partial(
-            discrepancies.of_cause, comparison=comparison, old=Lookup(comparison.old, 0), new=lookup
-        ),
-        "concerns": concerns,
-        "of_concern": functools.partial(discrepancies.of_concern, lookup=lookup),
-        "may_plot": lambda: next(plots) < min(_PLOTS, most),
-        "described": {(row.target, row.environment): row for row in rows},
-        "followers": momentum.followers(rows, lookup),
-        "weights": list(momentum.weights(results)),
-        "schedules": list(momentum.schedules(results)),
-        "ravines": list(momentum.ravines(results)),
-        "releases": matrix.releases(lookup),
-        "families": matrix.families(lookup),
-        "ledger": functools.partial(matrix.ledger, lookup),
-        "unsupported": matrix.unsupported(lookup),
+        "phrases": phrases,
+        "card_of": functools.partial(cards.of_cause, lookup=lookup),
+        "upgrade_title": functools.partial(story.upgrade_title, results),
+        "plots": _PlotBudget(min(_MOST_PLOTS, most)),
+        "rule_rows": {(row.target, row.environment): row for row in told.rules},
+        "rates_of": _rates_of,
+        "laws": ledger.laws(lookup),
+        "momentum_question": Question("momentum-rule"),
+        "followers": momentum.followers(told.rules, lookup),
+        "weights": list(momentum.weights(lookup)),
+        "schedules": list(momentum.schedules(lookup)),
+        "ravines": list(momentum.ravines(lookup)),
+        "matrices": matrix.matrices(lookup),
+        "ledger_of": functools.partial(ledger.lines, lookup),
+        "refusals": ledger.refusals(lookup),
+        "unexercised": ledger.unexercised(lookup),
     }
 
 
-def _state(results: Results, comparison: Comparison | None, concerned: bool) -> tuple[str, str]:
-    """The verdict as a tone and a word."""
-    if comparison and comparison.exit_status == 1:
-        return "bad", "Changed"
-    if results.problems or not results.findings or (comparison and comparison.exit_status):
-        return "bad", "Incomplete"
-    if comparison:
-        return "good", "Unchanged"
-    return ("warn", "Needs attention") if concerned else ("good", "Complete")
+def _rates_of(outline: Outline) -> Markup:
+    """The plot of a recipe's learning rates; empty if it has none."""
+    whole = [curve for curve in outline.curves if 0 < len(curve.steps) == len(curve.rates) <= 2000]
+    curves = [
+        figures.Curve(curve.name, curve.steps, curve.rates, *look)
+        for curve, look in zip(whole, _CURVE_LOOKS, strict=False)
+    ]
+    if not curves:
+        return Markup()
+    return figures.plot("The learning rate over the run.", curves, y_label="learning rate", size=(360, 170))

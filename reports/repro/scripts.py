@@ -1,101 +1,85 @@
 """Writes a script that repeats a finding with only its framework and NumPy."""
 
-import keyword
 import math
 import shlex
-import textwrap
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import jinja2
 import numpy as np
 
 from ..lookup import Lookup
-from ..model import Finding, Gap
+from ..model import Finding, Gap, Target
+from . import code
+from .code import Inexpressible
+
+__all__ = ["Inexpressible", "command", "script"]
 
 _MOST_NUMBERS, _FEW_NUMBERS, _LONGEST = 240, 32, 8000
 _RATE_NAMES = ("lr", "learning_rate", "learn_rate", "step_size", "stepsize", "rate", "eta")
-_KERNELS = {
-    "foreach": {"foreach": True},
-    "fused": {"fused": True},
-    "cuda-single": {"foreach": False},
-    "cuda-fused": {"fused": True},
-}
-_FIELDS: dict[str, Any] = {
+_UNSTORED: dict[str, Any] = {
     **dict.fromkeys(["shapes", "groups", "missing", "rows", "overflows"], ()),
     **dict.fromkeys(["lanes", "curvature", "thetas", "lr"]),
     **dict.fromkeys(["resume", "compose"], ""),
-    **dict.fromkeys(["scheduled", "jump"], 0),
+    **dict.fromkeys(["scheduled", "jump", "resume_at"], 0),
     "options": {},
     "changes": {},
 }
-"""A scenario's fields, with the values that are not stored."""
+"""The fields of a scenario that a script can express, with the values that a results file leaves out."""
+_TEMPLATES = {
+    "torch": "torch",
+    "optax": "optax",
+    "keras": "keras",
+    "tf_keras": "keras",
+    "tensorflow": "keras",
+}
+"""By framework. TF v1 has its own."""
 
 
-class Inexpressible(Exception):
-    """There is no short script for the finding. The message says why."""
+@dataclass(frozen=True)
+class _Path:
+    """How a script takes a path."""
+
+    kernel: dict[str, bool] = field(default_factory=dict)
+    """The options that choose torch's kernel."""
+    on_request: str = ""
+    """The value of `--path` that it needs."""
+    backend: str = ""
+    mode: str = ""
+    """How Keras runs a step, if the path's name is not that."""
 
 
-def _refuse(why: str) -> None:
-    raise Inexpressible(why)
-
-
-def _name(dotted: str) -> str:
-    if not all(part.isidentifier() and not keyword.iskeyword(part) for part in dotted.split(".")):
-        _refuse("it has a name that Python cannot spell")
-    return dotted
-
-
-class _Code(str):
-    """An expression, which goes into a script as it is."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, list) and value and isinstance(value[0], list) and len(repr(value)) > 80:
-        rows = (
-            textwrap.fill(f"{row!r},", 100, initial_indent=" " * 4, subsequent_indent=" " * 5)
-            for row in value
-        )
-        return "[\n" + "\n".join(rows) + "\n]"
-    if isinstance(value, list):
-        return textwrap.fill(repr(value), 90, subsequent_indent=" " * 4, break_long_words=False)
-    if isinstance(value, str) and not set(value) & set("'\""):
-        return f'"{repr(value)[1:-1]}"'
-    return 'float("nan")' if value is None else repr(value)
-
-
-def _arguments(options: dict[str, Any], **more: str) -> str:
-    """Keyword arguments. Those in `more` are expressions."""
-    given = options | {name: _Code(code) for name, code in more.items()}
-    return ", ".join(f"*{v!r}" if k.startswith("*") else f"{_name(k)}={v!r}" for k, v in given.items())
-
-
-# Whatever a template does not write itself goes through `name`, `literal` or `arguments`.
-_templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_templates.filters |= {"name": _name, "literal": _literal}
-_templates.globals |= {"refuse": _refuse, "arguments": _arguments}
+_PATHS = {
+    "foreach": _Path({"foreach": True}),
+    "fused": _Path({"fused": True}),
+    "compile": _Path(on_request="compile"),
+    "cuda": _Path(on_request="cuda"),
+    "cuda-single": _Path({"foreach": False}, "cuda"),
+    "cuda-fused": _Path({"fused": True}, "cuda"),
+    "tensorflow": _Path(backend="tensorflow"),
+    "tensorflow-function": _Path(backend="tensorflow", mode="function"),
+    "tensorflow-xla": _Path(backend="tensorflow", mode="xla"),
+    "tensorflow-fit": _Path(backend="tensorflow", mode="fit"),
+    "jax": _Path(backend="jax"),
+    "jax-jit": _Path(backend="jax", mode="jit"),
+    "torch": _Path(backend="torch"),
+}
 
 
 def command(finding: Finding) -> str:
-    """The command that measures the finding again."""
-    asked = finding.path.partition("-")[0]
-    path = ["--path", asked] * (asked in ("compile", "cuda"))
-    return shlex.join(["optconform", "run", *path, *["--"] * finding.target.startswith("-"), finding.target])
+    """Returns the command that measures the finding again."""
+    words = ["optconform", "run"]
+    if on_request := _PATHS.get(finding.path, _Path()).on_request:
+        words += ["--path", on_request]
+    if finding.target.startswith("-"):
+        words.append("--")
+    return shlex.join([*words, finding.target])
 
 
 def script(
     lookup: Lookup, finding: Finding, gap: Gap | None = None, source: str = "", inputs: bool = False
 ) -> str:
-    """Python that plays the finding's scenario, or raises `Inexpressible`.
+    """Returns Python that plays the finding's scenario, or raises `Inexpressible`.
 
     With a `gap`, it stops at that step and prints `DIFFERS` or `matches` for the value that `source`
     expects there. With `inputs`, it prints whether a step wrote into its gradient.
@@ -104,22 +88,17 @@ def script(
     target, stored = results.targets.get(finding.target), results.scenarios.get(finding.scenario)
     if not target or not stored:
         raise Inexpressible("these results do not hold its scenario, as with a long run or a baseline")
-    if target.kind == "recipe":
-        raise Inexpressible("the target is a function that builds its own optimizer")
-    if unknown := stored.keys() - {*_FIELDS, "inputs"}:
+    if target.kind not in ("optimizer", "schedule"):
+        raise Inexpressible("the target is your own code, which builds its optimizer")
+    if unknown := stored.keys() - {*_UNSTORED, "inputs"}:
         raise Inexpressible(f"its scenario has {', '.join(sorted(unknown))}, which no script expresses")
     try:
-        values = {**_FIELDS, **stored, **results.scenarios[stored["inputs"]]}
-        values |= _target(lookup, finding) | _options(lookup, finding, values)
-        values |= {"gap": gap, "source": source, "inputs": inputs, "total": len(values["gradients"])}
-        values["steps"] = min(values["total"], gap.step if gap else 2 if inputs else 10**6)
-        values["resume_at"] = values["total"] // 3
-        values["resume"] = values["resume"] if values["resume_at"] < values["steps"] else ""
+        values = {**_UNSTORED, **stored, **results.scenarios[stored["inputs"]]}
+        values |= {"gap": gap, "source": source, "inputs": inputs}
+        values |= target_values(lookup, finding) | option_values(lookup, finding, values) | _steps(values)
         if target.kind == "optimizer":
-            values |= _data(values, elementwise=bool(target.family) and finding.kind != "recording")
-        text = _templates.get_template(f"{values['library']}-{_name(target.kind)}.py.jinja").render(values)
-    except jinja2.TemplateNotFound:
-        raise Inexpressible("the report writes none for this framework") from None
+            values |= _numbers(values, is_elementwise=bool(target.family) and finding.kind != "recording")
+        text = code.templates.get_template(f"{values['library']}-{target.kind}.py.jinja").render(values)
     except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError, jinja2.UndefinedError):
         raise Inexpressible("its stored scenario is not one that this optconform can read") from None
     if len(text) > _LONGEST:
@@ -127,88 +106,115 @@ def script(
     return text.rstrip() + "\n"
 
 
-def _target(lookup: Lookup, finding: Finding) -> dict[str, Any]:
-    """How to import and call the target."""
-    name, framework = finding.target, lookup.framework(finding.target)
+def target_values(lookup: Lookup, finding: Finding) -> dict[str, Any]:
+    """Returns what a template needs to import and call the target."""
+    target = lookup.results.targets[finding.target]
     versions = lookup.results.environments[finding.environment].versions
-    origin, _, own = name.rpartition(":")
-    library = {"tensorflow": "keras", "tf_keras": "keras"}.get(framework, framework)
-    if name.startswith("tf.compat.v1.") or (origin and framework == "tensorflow"):
-        library = "v1"
-    if library not in ("torch", "keras", "v1", "optax"):
-        raise Inexpressible("the report writes none for this framework")
-    backends = [finding.path.partition("-")[0], *(b for b in ("tensorflow", "jax", "torch") if b in versions)]
+    path = _PATHS.get(finding.path, _Path())
+    installed = (backend for backend in ("tensorflow", "jax", "torch") if backend in versions)
     return {
-        "library": library,
-        "framework": framework,
-        "origin": origin,
-        "call": _name(own or name),
-        "about": f"{finding.label}, measured with {lookup.release(name, finding.environment)}",
-        "dtype": _name(finding.dtype),
+        "library": _template(target),
+        "framework": target.framework,
+        "origin": finding.target.removesuffix(f":{target.attribute}") if target.attribute else "",
+        "call": code.name(target.attribute or finding.target),
+        "about": f"{finding.label}, measured with {lookup.release(finding.target, finding.environment)}",
+        "dtype": code.name(finding.dtype),
         "path": finding.path,
-        "kernel": _KERNELS.get(finding.path, {}),
-        "backend": next((b for b in backends if b in ("tensorflow", "jax", "torch")), "tensorflow"),
-        "keras_3": framework != "tf_keras" and not versions.get("keras", "2.").startswith("2."),
+        "on_cuda": path.on_request == "cuda",
+        "kernel": path.kernel,
+        "backend": path.backend or next(installed, "tensorflow"),
+        "keras_mode": path.mode or finding.path,
+        "keras_3": target.framework != "tf_keras" and not versions.get("keras", "2.").startswith("2."),
         "identified": finding.status == "identified",
     }
 
 
-def _options(lookup: Lookup, finding: Finding, values: dict[str, Any]) -> dict[str, Any]:
-    """The constructor's and the groups' options, with items such as `betas[1]` joined into tuples."""
-    defaults = {
-        trait.removeprefix("default:"): found[0].answer
-        for trait, found in lookup.traits(finding).items()
-        if trait.startswith("default:")
-    }
+def _template(target: Target) -> str:
+    # A user's own Keras class has the framework `keras`, so one with `tensorflow` is of TF v1.
+    if target.prefix == "tf.compat.v1.train" or (target.attribute and target.framework == "tensorflow"):
+        return "v1"
+    if target.framework not in _TEMPLATES:
+        raise Inexpressible("the report writes none for this framework")
+    return _TEMPLATES[target.framework]
 
-    def whole(name: str) -> list[float]:
-        items = (text for key, text in sorted(defaults.items()) if key.startswith(name + "["))
-        return [0.0 if text == "off" else float(text) for text in items]
 
-    def joined(flat: dict[str, Any], base: dict[str, Any]) -> dict[str, Any]:
-        options: dict[str, Any] = {}
-        for key, value in flat.items():
-            name, _, index = key.rstrip("]").partition("[")
-            if index:
-                items = dict(enumerate(options.get(name) or base.get(name) or whole(name)))
-                items[int(index)] = value
-                value = tuple(items[i] for i in range(len(items)))
-            options[name] = _Code(value["code"]) if isinstance(value, dict) else value
-        return options
-
-    options = joined(values["options"], {})
-    usual = "lr" if lookup.framework(finding.target) == "torch" else "learning_rate"
-    named = (name for name in (usual, *_RATE_NAMES) if defaults.get(name, "off") != "off" or name in options)
-    rate = next(named, usual) if ":" in finding.target else usual
-    groups = [joined(group, options) for group in values["groups"]]
+def option_values(lookup: Lookup, finding: Finding, scenario: dict[str, Any]) -> dict[str, Any]:
+    """Returns the constructor's and the groups' options, and the name of the learning rate."""
+    defaults, target = lookup.defaults(finding), lookup.results.targets[finding.target]
+    options = _as_arguments(scenario["options"], {}, defaults)
+    rate = "lr" if target.framework == "torch" else "learning_rate"
+    if target.attribute:  # someone else's class may call it anything
+        has = (name for name in (rate, *_RATE_NAMES) if defaults.get(name, "off") != "off" or name in options)
+        rate = next(has, rate)
+    groups = [_as_arguments(group, options, defaults) for group in scenario["groups"]]
     factors = [group.pop("lr", 1.0) for group in groups]
     return {"options": options, "rate": rate, "groups": groups, "factors": factors, "known": set(defaults)}
 
 
-def _data(values: dict[str, Any], elementwise: bool) -> dict[str, Any]:
+def _as_arguments(options: dict[str, Any], base: dict[str, Any], defaults: dict[str, str]) -> dict[str, Any]:
+    """Joins items such as `betas[1]` into their tuple, whose other items come from `base` or the defaults."""
+    arguments: dict[str, Any] = {}
+    for key, value in options.items():
+        name, _, index = key.removesuffix("]").partition("[")
+        if index:
+            items = dict(enumerate(arguments.get(name) or base.get(name) or _default_items(name, defaults)))
+            items[int(index)] = value
+            arguments[name] = tuple(items[position] for position in range(len(items)))
+        elif isinstance(value, dict):
+            arguments[name] = code.Expression(value["code"]) if "code" in value else dict(value["items"])
+        else:
+            arguments[name] = value
+    return arguments
+
+
+def _default_items(name: str, defaults: dict[str, str]) -> list[float]:
+    items: list[float] = []
+    while text := defaults.get(f"{name}[{len(items)}]"):
+        items.append(0.0 if text == "off" else float(text))
+    return items
+
+
+def _steps(values: dict[str, Any]) -> dict[str, Any]:
+    """How many steps it takes to show the finding, and whether it is resumed by then."""
+    total = len(values["gradients"])
+    if values["gap"]:
+        steps = min(total, values["gap"].step)
+    elif values["inputs"]:
+        steps = min(total, 2)
+    else:
+        steps = total
+    resume_at = int(values["resume_at"]) or total // 3
+    resume = values["resume"] if resume_at < steps else ""
+    return {"total": total, "steps": steps, "resume_at": resume_at, "resume": resume}
+
+
+def _numbers(values: dict[str, Any], is_elementwise: bool) -> dict[str, Any]:
     """The numbers that the script needs: those of its steps and, if the rule allows, of one element."""
     steps, gap, lanes = values["steps"], values["gap"], values["lanes"]
-    shapes = [[int(n) for n in shape] for shape in values["shapes"]] or [[len(values["theta0"])]]
-    data = {name: values[name] and values[name][:steps] for name in ("gradients", "thetas", "lr", "rows")}
-    data |= {name: [k for k in values[name] if k < steps] for name in ("missing", "overflows")}
-    data |= {"theta0": values["theta0"], "curvature": values["curvature"]}
-    size = len(values["theta0"]) * (steps + 1) * (2 if values["thetas"] else 1)
+    shapes = [[int(size) for size in shape] for shape in values["shapes"]] or [[len(values["theta0"])]]
+    numbers = {"theta0": values["theta0"], "curvature": values["curvature"]}
+    for name in ("gradients", "thetas", "lr", "rows"):
+        numbers[name] = values[name][:steps] if values[name] else None
+    for name in ("missing", "overflows"):
+        numbers[name] = [step for step in values[name] if step < steps]
+    count = len(values["theta0"]) * (steps + 1) * (2 if values["thetas"] else 1)
     element = gap.coordinate if gap else 0
     # An unexplained result may come from elements acting on each other, so it keeps them all if it can.
-    single = (elementwise and (values["identified"] or size > _FEW_NUMBERS)) or not gap
-    if single:
+    is_single = not gap or (is_elementwise and (values["identified"] or count > _FEW_NUMBERS))
+    if is_single:
         column = lanes[element] if lanes else element
         for name in ("theta0", "gradients", "thetas", "curvature"):
-            data[name] = data[name] and np.array(data[name], float)[..., column].tolist()
-    elif lanes or size > _MOST_NUMBERS:
+            if numbers[name]:
+                numbers[name] = np.array(numbers[name], float)[..., column].tolist()
+    elif lanes or count > _MOST_NUMBERS:
         raise Inexpressible("its scenario is too large to print")
-    if not np.isfinite(np.array(data["gradients"], float)).all():
+    if not np.isfinite(np.array(numbers["gradients"], float)).all():
         raise Inexpressible("a results file cannot hold its gradients, which are not finite")
-    return data | {
-        "changes": {_name(name): each[:steps] for name, each in values["changes"].items()},
+    return numbers | {
+        "changes": {code.name(name): each[:steps] for name, each in values["changes"].items()},
         "shapes": [tuple(shape) for shape in shapes],
         "ends": np.cumsum([math.prod(shape) for shape in shapes])[:-1].tolist(),
-        "single": single,
+        "single": is_single,
         "element": element,
         "jump": int(values["jump"]) if steps > 1 else 0,
     }

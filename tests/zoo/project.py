@@ -31,6 +31,7 @@ class Project:
         shutil.copytree(_ZOO.parent / "plugin", self.site, ignore=shutil.ignore_patterns("__pycache__"))
         self.write("unruly.py", (_ZOO / "unruly.py").read_text(encoding="utf-8"))
         self.env = {"PYTHONPATH": str(self.site), "PYTHONUTF8": "1", "STARTED_BY": str(folder)}
+        self.env["COLUMNS"] = "1000"  # so that no phrase is wrapped
 
     def write(self, name, text):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,93 @@
+"""The answers and defaults of each family's members, side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from . import phrases, summary
+from .lookup import Lookup
+from .model import AGREEMENT, MEASURED, Finding
+
+_NOT_TRAITS = ("recording", "law", "family", "shape", "load", "path", "confirmation", AGREEMENT)
+_MOST_USED = ("sgd", "adam", "rmsprop")
+
+
+@dataclass(frozen=True)
+class Topic:
+    """One trait, or one option's default, across a family."""
+
+    title: str
+    findings: list[Finding]
+
+    @property
+    def is_default(self) -> bool:
+        return self.findings[0].kind == "default"
+
+    @property
+    def answers(self) -> dict[str, list[Finding]]:
+        """The findings under each answer. Those that could not tell are left out."""
+        decided = (finding for finding in self.findings if finding.status != "indistinguishable")
+        return dict(sorted(summary.grouped(decided, phrases.outcome).items()))
+
+
+@dataclass(frozen=True)
+class Family:
+    """Targets that share a formula."""
+
+    title: str
+    members: list[tuple[str, int]]
+    """Each target, with its environment."""
+    topics: list[Topic]
+
+
+def families(lookup: Lookup) -> list[Family]:
+    """Returns each family that was identified: the most used first, and the schedules last."""
+    targets = lookup.results.targets
+    asked = [
+        finding
+        for finding in lookup.results.findings
+        if finding.status in MEASURED and finding.kind not in _NOT_TRAITS and finding.target in targets
+    ]
+    of_schedules = [f for f in asked if targets[f.target].kind == "schedule" and f.kind != "default"]
+    of_optimizers = [
+        finding
+        for finding in asked
+        if targets[finding.target].kind != "schedule"
+        and (finding.kind in lookup.results.traits or finding.kind == "default")
+    ]
+    by_family = summary.grouped(of_optimizers, lambda finding: targets[finding.target].family)
+    by_shape = summary.grouped(of_schedules, lambda finding: finding.case.name)
+    found = []
+    for name in [name for name in _MOST_USED if name in by_family] + sorted(by_family.keys() - _MOST_USED):
+        if name:
+            own = by_family[name]
+            found.append(_family(phrases.family(name), own, _traits(own) + _defaults(lookup, own)))
+    for shape, own in sorted(by_shape.items()):
+        by_kind = summary.grouped(own, lambda finding: finding.kind)
+        topics = [Topic(phrases.subject(kind), each) for kind, each in sorted(by_kind.items())]
+        found.append(_family(f"{shape.capitalize()} schedules", own, topics))
+    return found
+
+
+def _family(title: str, findings: Sequence[Finding], topics: list[Topic]) -> Family:
+    return Family(title, sorted({(finding.target, finding.environment) for finding in findings}), topics)
+
+
+def _traits(findings: Sequence[Finding]) -> list[Topic]:
+    """A topic for each trait, the momentum rule first. A case that only repeats its trait is left out."""
+    traits = [finding for finding in findings if finding.kind != "default"]
+    plain = {(f.target, f.environment, f.kind, f.outcome) for f in traits if not f.case.label}
+    topics = []
+    for question, own in summary.grouped(traits, lambda finding: finding.question).items():
+        decided = [finding for finding in own if finding.status != "indistinguishable"]
+        repeats = all((f.target, f.environment, f.kind, f.outcome) in plain for f in decided)
+        if not (question.case.label and repeats):
+            topics.append(Topic(phrases.topic(own[0]), own))
+    return sorted(topics, key=lambda topic: (topic.findings[0].kind != "momentum-rule", topic.title))
+
+
+def _defaults(lookup: Lookup, findings: Sequence[Finding]) -> list[Topic]:
+    """A topic for each hyperparameter of the formula, whatever each framework calls it."""
+    roles = lookup.results.roles
+    defaults = [finding for finding in findings if finding.kind == "default" and finding.case.name in roles]
+    by_role = summary.grouped(defaults, lambda finding: roles[finding.case.name])
+    return [Topic(f"default {role}", own) for role, own in sorted(by_role.items())]

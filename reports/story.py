@@ -1,0 +1,232 @@
+"""What every rendering says, and in which order: the verdict, then what is wrong, worst first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from . import families, rules, summary
+from .lookup import Lookup
+from .model import Cause, Comparison, Results, Upgrade
+
+Tone = Literal["good", "warn", "bad", "plain"]
+
+_MOST_TO_CONTRAST = 4
+"""Someone who names no more targets than this wants to know how they differ."""
+_MOST_OUTLINES = 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: Tone
+    word: str
+    headline: str
+
+
+@dataclass(frozen=True)
+class Item:
+    """A point and the lines that explain it. Within a line, an indented one is a command."""
+
+    title: str
+    lines: list[str] = field(default_factory=list)
+    targets: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tone: Tone
+    items: list[Item]
+    fails: bool = False
+    """Whether these items make the command exit 1."""
+
+
+@dataclass(frozen=True)
+class Story:
+    verdict: Verdict
+    versions: list[str]
+    """Those that moved come first."""
+    moved: list[str]
+    covered: str
+    """What a comparison covered."""
+    rules: list[rules.RuleRow]
+    sections: list[Section]
+    accept: str
+    """The command that accepts the changes, if there is any to accept."""
+
+
+def tell(results: Results, comparison: Comparison | None = None) -> Story:
+    """Returns the story of a run, or of its comparison with an earlier one."""
+    lookup = Lookup(results, most=0)
+    described = rules.rows(lookup)
+    unfinished = Section("Could not finish", "bad", [Item(problem) for problem in results.problems])
+    if comparison:
+        moved, others = summary.compared_releases(comparison)
+        versions, covered, sections = moved + others, comparison.covered, _of_comparison(comparison)
+        accept = comparison.accept if comparison.exit_status == 1 and not results.problems else ""
+    else:
+        versions, sections = summary.releases(results), _of_run(lookup, described)
+        moved, covered, accept = [], "", ""
+    shown = [section for section in (unfinished, *sections) if section.items]
+    return Story(verdict(results, comparison, described), versions, moved, covered, described, shown, accept)
+
+
+def verdict(results: Results, comparison: Comparison | None, described: Sequence[rules.RuleRow]) -> Verdict:
+    """Returns the answer in a word and in a sentence."""
+    if comparison:
+        return _comparison_verdict(comparison)
+    if not results.findings:
+        return Verdict("bad", "Incomplete", "Nothing was measured.")
+    upgrades = [upgrade for upgrade in results.upgrades if upgrade.causes]
+    if upgrades:
+        causes = [cause for upgrade in upgrades for cause in upgrade.causes]
+        steps = "; ".join(upgrade_title(results, upgrade) for upgrade in upgrades[:3])
+        more = f"; and {len(upgrades) - 3} more" if len(upgrades) > 3 else ""
+        headline = f"The versions differ: behaviour changed in {_changes(causes)} ({steps}{more})."
+    else:
+        headline = _run_headline(results, described)
+    if results.problems:
+        return Verdict("bad", "Incomplete", f"The run is incomplete. {headline}")
+    if upgrades:
+        return Verdict("warn", "Versions differ", headline)
+    if results.concerns:
+        return Verdict("warn", "Needs attention", headline)
+    return Verdict("good", "Complete", headline)
+
+
+def upgrade_title(results: Results, upgrade: Upgrade) -> str:
+    """Returns the releases on each side of an upgrade."""
+    old, new = results.environments[upgrade.old], results.environments[upgrade.new]
+    return ", ".join(summary.moves(old.versions, new.versions)) or f"Python {old.python} → {new.python}"
+
+
+def _comparison_verdict(comparison: Comparison) -> Verdict:
+    is_incomplete = bool(comparison.new.problems)
+    if comparison.accepted and comparison.failures:
+        return Verdict("warn", "Accepted", f"Behaviour changed in {_changes(comparison.failures)}: accepted.")
+    if not comparison.compared:
+        return Verdict("bad", "Incomplete", "Nothing could be compared.")
+    if comparison.failures:
+        ending = ", and the run is incomplete." if is_incomplete else "."
+        return Verdict("bad", "Changed", f"Behaviour changed in {_changes(comparison.failures)}{ending}")
+    if is_incomplete:
+        headline = "The run is incomplete; what could be compared did not change."
+        return Verdict("bad", "Incomplete", headline)
+    both = {f.target for f in comparison.old.findings} & {f.target for f in comparison.new.findings}
+    if comparison.waived:
+        waived = summary.count(len(comparison.waived), "waived change")
+        return Verdict("good", "Passed", f"Nothing changed in {_named(both)}, apart from {waived}.")
+    return Verdict("good", "Unchanged", f"Nothing changed in {_named(both)}.")
+
+
+def _run_headline(results: Results, described: Sequence[rules.RuleRow]) -> str:
+    parts = []
+    for answer, name in rules.MOMENTUM_RULES.items():
+        targets = rules.followers(described, answer)
+        if len(targets) == 1:
+            parts.append(f"{targets[0]} follows momentum {name}")
+        elif targets:
+            who = summary.listed(targets) if len(targets) == 2 else len(targets)
+            parts.append(f"{who} follow momentum {name}")
+    if len(results.concerns) > 1:
+        parts.append(f"{len(results.concerns)} things need attention")
+    elif results.concerns:
+        parts.append("1 thing needs attention")
+    else:
+        parts.append("nothing needs attention among those" if results.problems else "nothing needs attention")
+    total = summary.count(len({finding.target for finding in results.findings}), "target")
+    return f"Measured {total}: {'; '.join(parts)}."
+
+
+def _named(targets: Iterable[str]) -> str:
+    names = sorted(targets)
+    return summary.listed(names) if len(names) in (1, 2) else summary.count(len(names), "target")
+
+
+def _targets(cause: Cause) -> frozenset[str]:
+    return frozenset(finding.target for finding in cause.findings)
+
+
+def _changes(causes: Sequence[Cause]) -> str:
+    targets = {target for cause in causes for target in _targets(cause)}
+    return f"{_named(targets)}, in {summary.count(len(causes), 'way')}"
+
+
+def details(cause: Cause) -> list[str]:
+    """Returns the sentences about a cause's plainest example that its title does not already have."""
+    said, lines = cause.what.lower(), []
+    for change in cause.changes[:1]:
+        for text in (change.sentence, change.effect):
+            if text and text.lower().rstrip(".") not in said:
+                lines.append(summary.sentence(text))
+                said += " " + text.lower()
+    return lines
+
+
+def _item(cause: Cause) -> Item:
+    targets = _targets(cause)
+    lines = [*details(cause), cause.affects]
+    if len(targets) > 4:
+        lines.append(f"Targets: {summary.few(sorted(targets), 24)}")
+    lines.append(f"Reason: {cause.waiver}" if cause.waiver else cause.advice)
+    return Item(cause.title, [line for line in lines if line], targets)
+
+
+def _of_comparison(comparison: Comparison) -> list[Section]:
+    changes = [_item(cause) for cause in comparison.failures]
+    concerns = [Item(cause.title, [], _targets(cause)) for cause in comparison.new.concerns]
+    return [
+        Section("Accepted", "warn", changes)
+        if comparison.accepted
+        else Section("Changed", "bad", changes, fails=comparison.exit_status == 1),
+        Section("Waived", "plain", [_item(cause) for cause in comparison.waived]),
+        Section("Waivers that match nothing", "warn", [Item(waiver) for waiver in comparison.stale_waivers]),
+        Section("Not checked", "warn", [Item(part) for part in comparison.not_covered]),
+        Section("Notices", "plain", [Item(cause.title, [], _targets(cause)) for cause in comparison.notices]),
+        Section("Needs attention, but does not fail the check", "plain", concerns),
+    ]
+
+
+def _of_run(lookup: Lookup, described: Sequence[rules.RuleRow]) -> list[Section]:
+    results = lookup.results
+    upgrades = [
+        Section(f"Changed with {upgrade_title(results, upgrade)}", "warn", list(map(_item, upgrade.causes)))
+        for upgrade in results.upgrades
+    ]
+    not_checked = [
+        Item(f"{target}: {part}", [], frozenset([target]))
+        for target, outline in results.outlines.items()
+        for part in outline.not_checked
+    ]
+    outlines = [
+        Item(
+            f"{target}: {outline.summary}",
+            [f"{name}: {text}" for name, text in outline.facts.items()],
+            frozenset([target]),
+        )
+        for target, outline in results.outlines.items()
+    ]
+    is_contrast = len(results.environments) == 1 and 1 < len(described) <= _MOST_TO_CONTRAST
+    return [
+        *upgrades,
+        Section("Needs attention", "warn", [_item(cause) for cause in results.concerns]),
+        Section("Not checked", "warn", not_checked),
+        Section("What it sets up", "plain", outlines if len(outlines) <= _MOST_OUTLINES else []),
+        Section("Where they differ", "plain", list(_contrasts(lookup)) if is_contrast else []),
+    ]
+
+
+def _contrasts(lookup: Lookup) -> Iterator[Item]:
+    """The plain traits and the defaults on which members of a family differ."""
+    for family in families.families(lookup):
+        for topic in family.topics:
+            answers = topic.answers
+            by_target = {frozenset(finding.target for finding in own) for own in answers.values()}
+            if len(by_target) < 2 or any(lookup.is_fault(own[0]) for own in answers.values()):
+                continue
+            lines = []
+            for answer, own in answers.items():
+                rivals = [finding for other in answers.values() if other is not own for finding in other]
+                lines.append(
+                    f"{summary.few(lookup.holders(own, rivals))}: {lookup.meaning(own[0]) or answer}"
+                )
+            yield Item(topic.title, lines)
