@@ -10,7 +10,7 @@ import numpy as np
 
 from .reading import Reading
 from .recipe import Horizon
-from .scenario import Info, Scenario, Trajectory, Unsupported
+from .scenario import CALL_STEP, Info, Scenario, Trajectory, Unsupported
 
 USUAL_ARGUMENTS = ("model", "params", "parameters")
 
@@ -108,6 +108,15 @@ class Run:
         """Adds to the step counter."""
         raise NotImplementedError
 
+    def call(self, method: str, argument: str) -> None:
+        """Calls one of `Info.methods`."""
+        raise NotImplementedError
+
+    def restart(self, scenario: Scenario) -> bool:
+        """Goes back to its start for a scenario that differs only in its gradients and θ, if that is quicker
+        than building anew, as it is after a compilation. Says whether it did."""
+        return False
+
     def skip(self, steps: int) -> None:
         """Passes over steps that `Scenario.counts` leaves out."""
         self.jump(steps)
@@ -138,8 +147,13 @@ class Run:
             self.seen.append(self.settings())
 
     def after(self) -> None:
-        """Records θ."""
-        self.thetas.append(np.concatenate([np.ravel(tensor) for tensor in self.read()]))
+        """Does what the scenario asks for after a step, and records θ."""
+        if self.scenario.call_during and len(self.thetas) == CALL_STEP:
+            self.call(*self.scenario.call_during)
+        tensors = [np.ravel(tensor) for tensor in self.read()]
+        if self.scenario.dtypes:
+            tensors = [tensor.astype(float) for tensor in tensors]  # NumPy cannot join bfloat16 to the others
+        self.thetas.append(np.concatenate(tensors))
 
     def gradients(self, k: int) -> list[Any]:
         """Fresh gradients for step k."""

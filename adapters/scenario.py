@@ -26,6 +26,10 @@ def model_shapes(width: int, ranks: Sequence[int] = STAND_IN_RANKS) -> list[list
     return [[width, width, *[1] * rank][:rank] for rank in ranks]
 
 
+CALL_STEP = 2
+"""The third step, when an average or an accumulation of two steps is under way."""
+
+
 class Unsupported(Exception):
     """The target cannot express the scenario."""
 
@@ -84,6 +88,14 @@ class Scenario:
     """The tensors are complex: the last axis of each shape holds the real and the imaginary part."""
     own_groups: list[dict[str, Any]] = field(default_factory=list)
     """Puts each tensor in a group with these options, which the constructor is given."""
+    backward: bool = False
+    """Gradients come from the loop's usual calls at their defaults: `zero_grad()`, then `backward()`."""
+    call_before: list[str] = field(default_factory=list)
+    """One of `Info.methods`, to call once the optimizer is built and before its first step."""
+    call_during: list[str] = field(default_factory=list)
+    """One of `Info.methods`, to call after step `CALL_STEP`."""
+    inner: dict[str, Any] = field(default_factory=dict)
+    """For a wrapper, options of the optimizer that it wraps."""
     seed: int = 0
     """Of the random numbers that the target draws."""
     second_fit: int = 0
@@ -197,6 +209,11 @@ class Info:
     """The options that are annotated as whole numbers."""
     events: list[str] = field(default_factory=list)
     """Which of these fields of `Scenario` it can express. A schedule: `tensor_lr`, `second_fit`, `past_end`.
-    An optimizer: `tensor_lr`, `layout`, `refill`, `dtypes`, `complex`, `own_groups`."""
+    An optimizer: `tensor_lr`, `layout`, `refill`, `dtypes`, `complex`, `own_groups`, `backward`."""
+    methods: list[list[str]] = field(default_factory=list)
+    """The public methods that a training loop could call: each one's name, and the argument that takes
+    parameters or their names, or an empty string."""
+    inner: dict[str, Any] = field(default_factory=dict)
+    """For a wrapper, the default of each option that `Scenario.inner` can set."""
     ranks: list[int] = field(default_factory=lambda: list(STAND_IN_RANKS))
     """Those of the tensors of a recipe's miniature."""

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from . import devices, libraries, own
-from .base import Adapter
+from .base import Adapter, Run
 from .frameworks import Framework
 from .scenario import Scenario, Unsupported
 
@@ -32,6 +32,7 @@ class Server:
         self.adapters: dict[tuple[str, str], Adapter] = {}
         self.opened: dict[str, tuple[Adapter, Any]] = {}
         self.stage = ""
+        self.last_run: Any = None
 
     def handle(self, request: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Returns `{"result": …}`, or what was `raised` at which `stage`."""
@@ -91,13 +92,16 @@ class Server:
         info = dataclasses.asdict(adapter.describe(target))
         return {"info": info, "versions": versions, "library": next(iter(release), "")}
 
-    def play(self, name: str, scenario: dict[str, Any]) -> dict[str, Any]:
-        """Runs a scenario on an open target."""
+    def play(self, name: str, scenario: dict[str, Any], again: bool = False) -> dict[str, Any]:
+        """Runs a scenario on an open target. With `again`, only its numbers differ from the last one's."""
         adapter, target = self.opened[name]
         asked = Scenario(**scenario)
         random.seed(asked.seed)
         np.random.seed(asked.seed)
-        run = adapter.start(target, asked)
+        run, self.last_run = self.last_run, None
+        if not (again and isinstance(run, Run) and run.restart(asked)):
+            run = adapter.start(target, asked)
+        self.last_run = run
         self.stage = "step"
         return vars(run.play())
 

@@ -12,6 +12,10 @@ from .scenario import RATE_NAMES, REQUIRED, Scenario
 
 _THROUGH_KWARGS = ("lr", "decay", "clipnorm", "clipvalue", "global_clipnorm")
 """Options that releases have accepted through `**kwargs` alone, where no signature shows them."""
+PARAMETER_LISTS = ("var_list", "variables", "trainable_variables", "params", "parameters")
+NAME_LISTS = ("var_names", "names")
+_NOT_EVENTS = ("_", "get_", "is_", "step", "build", "zero_grad", "update_", "add_")
+"""The starts of the names of methods that only read, or that are parts of every step."""
 _OPTIONAL = {"class", "typing", "optional", "union", "none", "nonetype"}
 
 
@@ -47,9 +51,15 @@ def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
             flat.update(flatten({f"{name}[{i}]": item for i, item in enumerate(value)}))
         elif value is None or isinstance(value, (bool, int, float, str)):
             flat[name] = value
+        elif type(value) is dict and value and all(_is_number_pair(pair) for pair in value.items()):
+            flat[name] = {"items": [list(pair) for pair in value.items()]}
         else:
             flat[name] = REQUIRED if "required" in repr(value) else "<object>"
     return flat
+
+
+def _is_number_pair(pair: tuple[Any, Any]) -> bool:
+    return type(pair[0]) in (int, str) and type(pair[1]) in (int, float)
 
 
 def numbers(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,12 +120,47 @@ def whole(target: Any, flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def construct(target: Any, flat: Mapping[str, Any], namespace: dict[str, Any], *first: Any) -> Any:
     """Calls `target`. The expressions among the options are evaluated in `namespace`."""
-    keywords = {
-        name: eval(value["code"], dict(namespace)) if isinstance(value, dict) else value
-        for name, value in join(flat, _defaults(target)).items()
-    }
+    keywords = {name: _argument(value, namespace) for name, value in join(flat, _defaults(target)).items()}
     starred = [item for name in list(keywords) if name.startswith("*") for item in keywords.pop(name)]
     return target(*first, *starred, **keywords)
+
+
+def _argument(value: Any, namespace: dict[str, Any]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return dict(value["items"]) if "items" in value else eval(value["code"], dict(namespace))
+
+
+def with_inner(flat: Mapping[str, Any], inner_call: str) -> dict[str, Any]:
+    """The options, with each `inner_call` among their expressions also given the namespace's `inner`."""
+    opened = inner_call.removesuffix(")") + ", **inner)"
+    return {
+        name: {"code": value["code"].replace(inner_call, opened)}
+        if isinstance(value, dict) and "code" in value
+        else value
+        for name, value in flat.items()
+    }
+
+
+def inner_options(target: Any, stand_ins: Mapping[str, str], inner_call: str, inner: Any) -> dict[str, Any]:
+    """`Info.inner`, if `target` must be given a stand-in that holds `inner_call`, which builds an `inner`."""
+    if not any(inner_call in stand_ins.get(name, "") for name in required(target)):
+        return {}
+    return {name: v for name, v in options(inner).items() if name not in ("learning_rate", "lr", "momentum")}
+
+
+def methods(target: type) -> list[list[str]]:
+    """`Info.methods`: those that need no argument, or only parameters. Whether they matter is measured."""
+    found = []
+    for name, method in inspect.getmembers(target, inspect.isfunction):
+        if name.startswith(_NOT_EVENTS) or isinstance(inspect.getattr_static(target, name), staticmethod):
+            continue
+        arguments = list(inspect.signature(method).parameters.values())[1:]
+        starred = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        needed = {each.name for each in arguments if each.default is each.empty and each.kind not in starred}
+        takers = [each.name for each in arguments if each.name in (*PARAMETER_LISTS, *NAME_LISTS)]
+        found += [[name, taker] for taker in takers or [""] if needed <= {taker}]
+    return found
 
 
 def with_rate(target: Any, scenario: Scenario, rate: Any = None) -> dict[str, Any]:

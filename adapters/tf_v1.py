@@ -16,8 +16,9 @@ from .base import Adapter, Factory, Rates, Run, Sparse, is_a, members
 from .scenario import Info, Path, Scenario, Unsupported, model_shapes
 
 v1 = tf.compat.v1
+_INNER = "tf.compat.v1.train.MomentumOptimizer(0.125, 0.5)"
 _STAND_INS = {
-    "opt": "tf.compat.v1.train.MomentumOptimizer(0.125, 0.5)",
+    "opt": _INNER,
     "global_step": "global_step",
     "x": "global_step",
     "loss_scale": "'dynamic'",
@@ -62,9 +63,8 @@ class EagerRun(Run):
                 **signatures.with_rate(self.target, scenario, rate),
                 **{k: self.dial(k) for k in scenario.changes},
             }
-            self.optimizer = signatures.construct(
-                self.target, flat, {"tf": tf, "global_step": self.global_step}
-            )
+            namespace = {"tf": tf, "global_step": self.global_step, "inner": scenario.inner}
+            self.optimizer = signatures.construct(self.target, signatures.with_inner(flat, _INNER), namespace)
         if hasattr(self.optimizer, "get_chief_queue_runner"):
             raise Unsupported("its steps wait for the queue runners of a cluster")
         self.inner = self.optimizer
@@ -276,10 +276,13 @@ class V1Adapter(Adapter):
         if _is_schedule(target):
             return Info("schedule", "tensorflow", options, [Path("default")], stand_ins=_STAND_INS)
         paths, rate = (
-            [Path("default", slow=True), Path("graph", traced=True)],
+            [Path("default", slow=True, trains=False), Path("graph", traced=True)],
             signatures.rate_option(options),
         )
-        return Info("optimizer", "tensorflow", options, paths, ["checkpoint"], _STAND_INS, rate=rate)
+        inner = signatures.inner_options(target, _STAND_INS, _INNER, v1.train.MomentumOptimizer)
+        return Info(
+            "optimizer", "tensorflow", options, paths, ["checkpoint"], _STAND_INS, rate=rate, inner=inner
+        )
 
     def start(self, target: Any, scenario: Scenario) -> Any:
         if not _is_schedule(target):

@@ -15,7 +15,7 @@ from .. import signatures
 from ..base import Adapter, Factory, Rates, is_a, members
 from ..scenario import Info, Path, Scenario, Unsupported, model_shapes
 from . import callbacks
-from .runs import RUNS, KerasRun
+from .runs import INNER, RUNS, KerasRun
 
 _MODULES = [
     "optimizers",
@@ -25,8 +25,7 @@ _MODULES = [
     "mixed_precision",
     "callbacks",
 ]
-_INNER = "keras.optimizers.SGD(0.125, momentum=0.5)"
-_STAND_INS = {"inner_optimizer": _INNER, "optimizer_map": f"keras.optimizers.OptimizerMap({_INNER})"}
+_STAND_INS = {"inner_optimizer": INNER, "optimizer_map": f"keras.optimizers.OptimizerMap({INNER})"}
 
 
 class KerasAdapter(Adapter):
@@ -91,12 +90,22 @@ class KerasAdapter(Adapter):
                 rate="lr",
                 stepped=run.stepped,
                 extras=run.extras(),
+                methods=signatures.methods(type(run.optimizer)),
             )
         options = signatures.options(target)
         resumes += ["model-file"] + ["weights-file"] * self.is_keras_3
-        stand_ins = {**_STAND_INS, "default_optimizer": _INNER}
+        stand_ins = {**_STAND_INS, "default_optimizer": INNER}
         return Info(
-            "optimizer", framework, options, paths, resumes, stand_ins, rate=signatures.rate_option(options)
+            "optimizer",
+            framework,
+            options,
+            paths,
+            resumes,
+            stand_ins,
+            rate=signatures.rate_option(options),
+            events=["dtypes"],
+            methods=signatures.methods(target),
+            inner=signatures.inner_options(target, stand_ins, INNER, self.keras.optimizers.SGD),
         )
 
     def paths(self) -> list[Path]:
@@ -104,9 +113,11 @@ class KerasAdapter(Adapter):
         first = "default"
         if self.prefix == "keras" and self.by_backend:
             first, compiled = self.backend_name, [f"{self.backend_name}-{name}" for name in compiled[:1]]
-        # One compiled path takes the long confirmation for all.
-        traced = [Path(name, traced=True, slow=index > 0) for index, name in enumerate(compiled)]
-        return [Path(first, slow=bool(traced)), *traced]
+        # One compiled path takes the long confirmation, and every pair of options, for all.
+        traced = [
+            Path(name, traced=True, slow=index > 0, trains=index == 0) for index, name in enumerate(compiled)
+        ]
+        return [Path(first, slow=bool(traced), trains=not traced), *traced]
 
     def start(self, target: Any, scenario: Scenario) -> Any:
         if is_a(target, self.schedule_base):

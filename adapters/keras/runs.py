@@ -17,6 +17,10 @@ from ..scenario import Scenario, Unsupported
 if TYPE_CHECKING:
     from .adapter import KerasAdapter
 
+INNER = "keras.optimizers.SGD(0.125, momentum=0.5)"
+"""What a wrapper is given."""
+_MODES = {"tensorflow-function": "function", "jax-jit": "jit"}
+"""How a step is compiled on the paths that also name a backend."""
 _LOSS_SCALE = 8.0
 _MANY = 100
 
@@ -29,16 +33,21 @@ class KerasRun(Run):
     def __init__(self, target: Any, scenario: Scenario, adapter: KerasAdapter) -> None:
         super().__init__(target, scenario)
         self.adapter, self.keras = adapter, adapter.keras
-        self.mode = scenario.path.rpartition("-")[2]
+        self.mode = _MODES.get(scenario.path, scenario.path)
         if self.mode in ("function", "xla", "fit", "jit") and scenario.changes:
             raise Unsupported("a traced step fixes every option but the rate")
         self.build(scenario.split(scenario.theta0))
 
-    def tensor(self, values: np.ndarray) -> Any:
-        return self.keras.ops.convert_to_tensor(values, self.scenario.dtype)
+    @property
+    def dtypes(self) -> list[str]:
+        """Each parameter's."""
+        return self.scenario.dtypes or [self.scenario.dtype] * max(1, len(self.scenario.shapes))
 
-    def variable(self, values: np.ndarray, name: str) -> Any:
-        return self.keras.Variable(self.tensor(values), dtype=self.scenario.dtype, name=name)
+    def tensor(self, values: np.ndarray, dtype: str = "") -> Any:
+        return self.keras.ops.convert_to_tensor(values, dtype or self.scenario.dtype)
+
+    def variable(self, values: np.ndarray, name: str, dtype: str = "") -> Any:
+        return self.keras.Variable(self.tensor(values, dtype), dtype=dtype or self.scenario.dtype, name=name)
 
     def build(self, tensors: list[np.ndarray]) -> None:
         scenario, keras = self.scenario, self.keras
@@ -54,15 +63,21 @@ class KerasRun(Run):
             if scenario.lr is not None:
                 self.take_over_rate(rate)
         else:
-            if self.mode == "fit" or scenario.resume.endswith("file"):
+            if self.mode == "fit" or scenario.resume in ("model-file", "weights-file"):
+                if scenario.dtypes:
+                    raise Unsupported("its model has one dtype")
                 self.model = self.adapter.holder([list(tensor.shape) for tensor in tensors], scenario.dtype)
                 self.params = self.model.weights
                 self.write(tensors)
             else:
-                self.params = [self.variable(tensor, f"p{i}") for i, tensor in enumerate(tensors)]
-            flat = signatures.with_rate(self.target, scenario, rate)
-            self.optimizer = signatures.construct(self.target, flat, {"keras": keras})
+                self.params = [self.variable(t, f"p{i}", self.dtypes[i]) for i, t in enumerate(tensors)]
+            flat = signatures.with_inner(signatures.with_rate(self.target, scenario, rate), INNER)
+            self.optimizer = signatures.construct(
+                self.target, flat, {"keras": keras, "inner": scenario.inner}
+            )
         self.inner = self.optimizer
+        if scenario.call_before:
+            self.call(*scenario.call_before)
         if scenario.overflows:
             self.optimizer = keras.mixed_precision.LossScaleOptimizer(self.inner, initial_scale=_LOSS_SCALE)
         self.prepare()
@@ -78,6 +93,30 @@ class KerasRun(Run):
                 self.params
             )
         self.traced: Any = None
+        compiles_once = self.mode in ("function", "xla", "jit") and not self.scenario.resume
+        self.fresh_state = [np.array(v.numpy()) for v in self.state()] if compiles_once else None
+
+    def state(self) -> list[Any]:
+        """The optimizer's variables."""
+        variables = self.optimizer.variables
+        return variables() if callable(variables) else variables
+
+    def restart(self, scenario: Scenario) -> bool:
+        # A wrapper of Keras 2 does not list its own variables, and a step may have made more.
+        is_whole = self.adapter.is_keras_3 or not hasattr(self.optimizer, "inner_optimizer")
+        if self.fresh_state is None or not is_whole or len(self.state()) != len(self.fresh_state):
+            return False
+        for variable, value in zip(self.state(), self.fresh_state):
+            variable.assign(value)
+        self.scenario, self.thetas, self.seen = scenario, [], []
+        return True
+
+    def call(self, method: str, argument: str) -> None:
+        # Ahead of a run, a method picks some parameters out. During one, it acts on all.
+        params = self.params if self.thetas else self.params[:1]
+        if argument in signatures.NAME_LISTS:
+            params = [param.name.partition(":")[0] for param in params]
+        getattr(self.inner, method)(**{argument: params} if argument else {})
 
     @property
     def stepped(self) -> bool:
@@ -120,21 +159,22 @@ class KerasRun(Run):
         return [self.keras.ops.convert_to_numpy(param) for param in self.params]
 
     def write(self, tensors: list[np.ndarray]) -> None:
-        for param, tensor in zip(self.params, tensors):
-            param.assign(self.tensor(tensor))
+        for param, tensor, dtype in zip(self.params, tensors, self.dtypes):
+            param.assign(self.tensor(tensor, dtype))
 
     def set(self, option: str, value: float) -> None:
         setattr(self.inner, "learning_rate" if option == "lr" else option, value)
 
-    def gradient(self, gradient: Any) -> Any:
+    def gradient(self, gradient: Any, dtype: str) -> Any:
         # These backends hand Keras a dense gradient for an embedding.
-        return self.tensor(gradient.dense if isinstance(gradient, Sparse) else gradient)
+        return self.tensor(gradient.dense if isinstance(gradient, Sparse) else gradient, dtype)
 
     def step(self, gradients: list[Any]) -> None:
-        scale = (
-            float(self.optimizer.scale_loss(1.0)) if self.adapter.is_keras_3 else 1
-        )  # Keras 2 takes them unscaled
-        self.apply([None if g is None else self.gradient(g if scale == 1 else g * scale) for g in gradients])
+        if self.adapter.is_keras_3 and (scale := float(self.optimizer.scale_loss(1.0))) != 1:
+            gradients = [None if g is None else g * scale for g in gradients]  # Keras 2 takes them unscaled
+        self.apply(
+            [None if g is None else self.gradient(g, dtype) for g, dtype in zip(gradients, self.dtypes)]
+        )
 
     def apply(self, gradients: list[Any]) -> None:
         self.optimizer.apply_gradients([pair for pair in zip(gradients, self.params) if pair[1].trainable])
@@ -183,8 +223,7 @@ class KerasRun(Run):
     def resume(self, method: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             if method == "set_weights":
-                variables = self.optimizer.variables
-                values = [np.array(v.numpy()) for v in (variables() if callable(variables) else variables)]
+                values = [np.array(variable.numpy()) for variable in self.state()]
                 self.build(self.read())
                 self.optimizer.set_weights(values)
             elif method == "checkpoint":
@@ -229,26 +268,27 @@ class TensorFlowRun(KerasRun):
     def tf(self) -> Any:
         return self.adapter.backend
 
-    def tensor(self, values: np.ndarray) -> Any:
-        return self.tf.constant(values.astype(self.tf.as_dtype(self.scenario.dtype).as_numpy_dtype))
+    def tensor(self, values: np.ndarray, dtype: str = "") -> Any:
+        return self.tf.constant(values.astype(self.tf.as_dtype(dtype or self.scenario.dtype).as_numpy_dtype))
 
-    def variable(self, values: np.ndarray, name: str) -> Any:
+    def variable(self, values: np.ndarray, name: str, dtype: str = "") -> Any:
         if self.adapter.is_keras_3:
-            return super().variable(values, name)
-        return self.tf.Variable(self.tensor(values), name=name)
+            return super().variable(values, name, dtype)
+        return self.tf.Variable(self.tensor(values, dtype), name=name)
 
     def read(self) -> list[np.ndarray]:
         return [param.numpy() for param in self.params]
 
     def write(self, tensors: list[np.ndarray]) -> None:
-        for param, tensor in zip(self.params, tensors):
-            (param.value if self.adapter.is_keras_3 else param).assign(self.tensor(tensor), read_value=False)
+        for param, tensor, dtype in zip(self.params, tensors, self.dtypes):
+            variable = param.value if self.adapter.is_keras_3 else param
+            variable.assign(self.tensor(tensor, dtype), read_value=False)
 
-    def gradient(self, gradient: Any) -> Any:
+    def gradient(self, gradient: Any, dtype: str) -> Any:
         if not isinstance(gradient, Sparse):
-            return self.tensor(gradient)
+            return self.tensor(gradient, dtype)
         rows, shape = self.tf.constant(gradient.rows, "int32"), self.tf.constant(gradient.dense.shape)
-        return self.tf.IndexedSlices(self.tensor(gradient.values), rows, shape)
+        return self.tf.IndexedSlices(self.tensor(gradient.values, dtype), rows, shape)
 
     def apply(self, gradients: list[Any]) -> None:
         if self.mode in ("function", "xla") and not self.traced:
@@ -328,7 +368,7 @@ class JaxRun(KerasRun):
     """Eagerly, or with `stateless_apply` under `jit`, as `model.fit` does."""
 
     def build(self, tensors: list[np.ndarray]) -> None:
-        self.adapter.backend.config.update("jax_enable_x64", self.scenario.dtype == "float64")
+        self.adapter.backend.config.update("jax_enable_x64", "float64" in self.dtypes)
         super().build(tensors)
 
     def apply(self, gradients: list[Any]) -> None:

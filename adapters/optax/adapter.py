@@ -78,7 +78,7 @@ class OptaxRun(Run):
         super().__init__(target, scenario)
         if self.is_recipe and scenario.lr is not None and not scenario.shares:
             raise Unsupported("an optax recipe's rate cannot be set from outside")
-        jax.config.update("jax_enable_x64", scenario.dtype == "float64")
+        jax.config.update("jax_enable_x64", "float64" in (scenario.dtype, *scenario.dtypes))
         self.dtype, self.now, self.count = jnp.dtype(scenario.dtype), {}, 0  # type: ignore[var-annotated]
         self.paired = False
         self.given, *self.untried = _EXTRAS
@@ -103,7 +103,8 @@ class OptaxRun(Run):
         else:
             flat = signatures.with_rate(self.target, scenario, rate)
             flat.update({name: now[name] for name in now.keys() - {"lr"}})
-            made = signatures.construct(self.target, flat, {"optax": optax, "jax": jax})
+            namespace = {"optax": optax, "jax": jax, "inner": scenario.inner}
+            made = signatures.construct(self.target, signatures.with_inner(flat, _INNER), namespace)
         made = made if _is_transformation(made) else made(0.125, 0.5)  # a wrapper of a factory
         self.inner = made
         return optax.apply_if_finite(made, 99) if scenario.overflows else made
@@ -116,21 +117,35 @@ class OptaxRun(Run):
             tree.setdefault(layer, {})[kind] = tensor
         return tree
 
-    def tensor(self, values: Any) -> Any:
-        if isinstance(values, Sparse):
-            raise Unsupported("optax has no sparse gradients")
-        return None if values is None else jax.device_put(values.astype(self.dtype))
+    def tensors(self, arrays: list[Any]) -> Any:
+        """The tree of these arrays, each in its dtype."""
+        tensors = []
+        for array, dtype in zip(arrays, self.scenario.dtypes or itertools.repeat(self.dtype)):
+            if isinstance(array, Sparse):
+                raise Unsupported("optax has no sparse gradients")
+            if array is not None and self.scenario.complex:
+                array, dtype = array[..., 0] + 1j * array[..., 1], np.result_type(dtype, np.complex64)
+            tensors.append(None if array is None else jax.device_put(np.asarray(array, jnp.dtype(dtype))))
+        return self.tree(tensors)
 
     def read(self) -> list[np.ndarray]:
         params = self.params.fast if self.paired else self.params
-        return (
-            [np.asarray(params[a][b]) for a, b in _LAYERS]
-            if self.is_recipe
-            else [np.asarray(p) for p in params.values()]
-        )
+        leaves = [params[layer][kind] for layer, kind in _LAYERS] if self.is_recipe else params.values()
+        arrays = [np.asarray(leaf) for leaf in leaves]
+        if self.scenario.complex:
+            return [np.stack([array.real, array.imag], axis=-1) for array in arrays]
+        return arrays
+
+    def restart(self, scenario: Scenario) -> bool:
+        if self.paired:
+            return False
+        self.scenario, self.thetas, self.seen, self.now, self.count = scenario, [], [], {}, 0
+        self.write(scenario.split(scenario.theta0))
+        self.state = self.fixed.init(self.params)
+        return True
 
     def write(self, tensors: list[np.ndarray]) -> None:
-        params = self.tree([self.tensor(tensor) for tensor in tensors])
+        params = self.tensors(tensors)
         self.params: Any = (
             optax.LookaheadParams(params, getattr(self.params, "slow", params)) if self.paired else params
         )
@@ -160,7 +175,7 @@ class OptaxRun(Run):
                 self.given, *self.untried = self.untried
 
     def step(self, gradients: list[Any]) -> None:
-        given = self.tree([self.tensor(g) for g in gradients])
+        given = self.tensors(gradients)
         arguments = given, self.state, self.params, self.now
         if not self.thetas:
             self.in_python = self.scenario.path != "jit" and self.branches(arguments)
@@ -260,7 +275,7 @@ class OptaxAdapter(Adapter):
         return recipe(params, params)[0]
 
     def describe(self, target: Any) -> Info:
-        paths = [Path("default", slow=True), Path("jit", traced=True)]
+        paths = [Path("default", slow=True, trains=False), Path("jit", traced=True)]
         if isinstance(target, Factory):
             run = OptaxRun(target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2)))
             options = {name: np.max(value).item() for name, value in run.settings().items()}
@@ -273,7 +288,17 @@ class OptaxAdapter(Adapter):
         named = (
             {"*args": f"[('clip', optax.clip(0.5)), ('sgd', {_INNER})]"} if "named" in repr(target) else {}
         )
-        return Info("optimizer", "optax", options, paths, ["leaves"], {**_STAND_INS, **named}, rate=rate)
+        return Info(
+            "optimizer",
+            "optax",
+            options,
+            paths,
+            ["leaves"],
+            {**_STAND_INS, **named},
+            rate=rate,
+            events=["dtypes", "complex"],
+            inner=signatures.inner_options(target, _STAND_INS, _INNER, optax.sgd),
+        )
 
     def start(self, target: Any, scenario: Scenario) -> Any:
         if isinstance(target, Factory) or not _is_schedule(target):

@@ -12,7 +12,7 @@ from .. import signatures
 from ..base import Adapter, Factory, is_a, members
 from ..scenario import REQUIRED, Info, Path, Scenario, model_shapes
 from . import conventions, schedulers
-from .runs import CUDA_PATHS, PATHS, TorchRun, sample_model
+from .runs import ADD_GROUP, CUDA_PATHS, PATHS, TorchRun, sample_model
 
 _schedulers = torch.optim.lr_scheduler
 
@@ -72,6 +72,7 @@ class TorchAdapter(Adapter):
                 self.paths({}),
                 ["state_dict"],
                 rate="lr",
+                events=["backward", "refill"],
                 stepped=run.scheduler is not None,
                 extras=["a step hook"] * any(hooks)
                 + ["a group that has no tensor of the stand-in model"] * (not all(groups)),
@@ -90,7 +91,9 @@ class TorchAdapter(Adapter):
             conventions.STAND_INS,
             groups=_has_groups(target, options, rate),
             rate=rate,
-            events=["tensor_lr", "layout", "refill", "dtypes", "complex", "own_groups"],
+            events=["tensor_lr", "layout", "refill", "dtypes", "complex", "own_groups", "backward"],
+            methods=[*signatures.methods(target), [ADD_GROUP, ""]],
+            inner=conventions.inner_options(target),
         )
 
     def paths(self, options: dict[str, Any]) -> list[Path]:

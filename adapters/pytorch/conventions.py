@@ -44,15 +44,21 @@ def is_optimizer(thing: Any) -> bool:
     return inspect.isclass(thing) and not is_model and all(hasattr(thing, name) for name in methods)
 
 
-def build(target: Any, options: Mapping[str, Any], groups: list[Any], convention: Convention) -> Any:
-    """The optimizer over `groups`, which holds either parameters or dicts of them."""
+def build(
+    target: Any,
+    options: Mapping[str, Any],
+    groups: list[Any],
+    convention: Convention,
+    inner: Mapping[str, Any] | None = None,
+) -> Any:
+    """The optimizer over `groups`, which holds parameters or dicts of them. `inner` is `Scenario.inner`."""
     if convention.muon_groups:
         groups = [group if isinstance(group, dict) else {"params": [group]} for group in groups]
         groups = [{**group, "use_muon": group["params"][0].ndim >= 2} for group in groups]
     first: Any = groups
     takes = next(iter(signatures.options(target)), "")
     if takes in _WRAPPED:
-        first = torch.optim.SGD(groups, lr=0.125, momentum=0.5)
+        first = torch.optim.SGD(groups, lr=0.125, momentum=0.5, **(inner or {}))
     elif takes == "model":
         params = [p for group in groups for p in (group["params"] if isinstance(group, dict) else [group])]
         first = torch.nn.ParameterList(params)
@@ -65,6 +71,14 @@ def groups(
     """A parameter group for each of `params`, with its `own` options."""
     shared = signatures.whole(target, options)
     return [{"params": [param], **signatures.join(flat, shared)} for param, flat in zip(params, own)]
+
+
+def inner_options(target: Any) -> dict[str, Any]:
+    """`Info.inner`."""
+    if next(iter(signatures.options(target)), "") not in _WRAPPED:
+        return {}
+    defaults = signatures.options(torch.optim.SGD, skip=1)
+    return {name: value for name, value in defaults.items() if name not in ("lr", "momentum")}
 
 
 def with_graph(gradient: Any, param: Any) -> Any:

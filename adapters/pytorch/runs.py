@@ -14,7 +14,7 @@ import torch
 
 from .. import signatures
 from ..base import Run, Sparse
-from ..scenario import Scenario, Unsupported
+from ..scenario import CALL_STEP, Scenario, Unsupported
 from . import conventions, storage
 from .schedulers import advance, through_file
 
@@ -29,6 +29,8 @@ PATHS: dict[str, dict[str, bool]] = {
     "cuda-fused": {"fused": True},
 }
 CUDA_PATHS = ("cuda", "cuda-single", "cuda-fused")
+ADD_GROUP = "add_param_group"
+"""As an event, it is given the last tensor, which the constructor then is not."""
 _LOSS_SCALE = 8.0
 
 
@@ -95,11 +97,15 @@ class TorchRun(Run):
             self.params = storage.parameters(tensors, scenario, self.device, self.resumed)
             groups = [{"params": [param]} for param in self.params] if scenario.groups else self.params
             flat = {**signatures.with_rate(self.target, scenario), **PATHS[scenario.path]}
+            if ADD_GROUP in scenario.call_before + scenario.call_during:
+                groups = groups[:-1]
             if scenario.own_groups:
                 groups = conventions.groups(self.target, flat, self.params, scenario.own_groups)
             if scenario.tensor_lr:
                 flat = storage.with_tensor_rate(flat, signatures.options(self.target))
-            self.optimizer = conventions.build(self.target, flat, groups, self.convention)
+            self.optimizer = conventions.build(self.target, flat, groups, self.convention, scenario.inner)
+            if scenario.call_before:
+                self.call(*scenario.call_before)
         getattr(self.optimizer, "train", bool)()  # schedule-free optimizers step only in that mode
         holders = self.optimizer.param_groups[0], vars(self.optimizer)
         self.rate = next(filter(None, map(signatures.rate_option, holders)), "lr")
@@ -120,6 +126,12 @@ class TorchRun(Run):
         if scenario.path == "compile":
             torch.compiler.reset()
             self.compiled = torch.compile(lambda: self.optimizer.step())
+
+    def call(self, method: str, argument: str) -> None:
+        if method == ADD_GROUP:
+            self.optimizer.add_param_group({"params": self.params[-1:]})
+        else:
+            getattr(self.optimizer, method)(**{argument: self.params} if argument else {})
 
     def read(self) -> list[np.ndarray]:
         return [storage.values(param) for param in self.params]
@@ -151,18 +163,11 @@ class TorchRun(Run):
 
     def step(self, gradients: list[Any]) -> None:
         scale = float(self.scaler.scale(torch.ones((), device=self.device))) if self.scaler else 1
-        given = []
-        for param, gradient in zip(self.params, gradients):
-            if isinstance(gradient, Sparse):
-                rows = torch.from_numpy(gradient.rows)[None].to(self.device)
-                param.grad = torch.sparse_coo_tensor(rows, self.tensor(gradient.values), param.shape)
-            elif gradient is None or not param.requires_grad:
-                param.grad = None
-            else:
-                storage.give_gradient(param, gradient * scale if self.scaler else gradient, self.scenario)
-                if self.convention.graph:
-                    param.grad = conventions.with_graph(param.grad, param)
-                given.append((param.grad, param.grad.clone()))
+        if self.scenario.backward:
+            self.backward(gradients, scale)
+        else:
+            self.give(gradients, scale)
+        given = [(p.grad, p.grad.clone()) for p in self.params if p.grad is not None and not p.grad.is_sparse]
         with self.watching():
             if self.scaler:
                 self.scaled_step()
@@ -171,6 +176,31 @@ class TorchRun(Run):
             else:
                 (self.compiled or self.optimizer.step)()
                 self.altered = self.altered or not all(torch.equal(now, then) for now, then in given)
+
+    def give(self, gradients: list[Any], scale: float) -> None:
+        """Sets each parameter's `grad`."""
+        for param, gradient in zip(self.params, gradients):
+            if isinstance(gradient, Sparse):
+                rows = torch.from_numpy(gradient.rows)[None].to(self.device)
+                param.grad = torch.sparse_coo_tensor(rows, self.tensor(gradient.values * scale), param.shape)
+            elif gradient is None or not param.requires_grad:
+                param.grad = None
+            else:
+                storage.give_gradient(param, np.asarray(gradient * scale), self.scenario)
+                if self.convention.graph:
+                    param.grad = conventions.with_graph(param.grad, param)
+
+    def backward(self, gradients: list[Any], scale: float) -> None:
+        """Gets the same gradients as a loop does. What one that is left out becomes is up to `zero_grad`."""
+        self.optimizer.zero_grad()
+        for param, gradient in zip(self.params, gradients):
+            if isinstance(gradient, Sparse):
+                rows = torch.from_numpy(gradient.rows).to(self.device)
+                looked_up = torch.nn.functional.embedding(rows, param, sparse=True)
+                looked_up.backward(self.tensor(gradient.values * scale))
+            elif gradient is not None and param.requires_grad:
+                values = storage.from_values(np.asarray(gradient * scale), param.is_complex())
+                param.backward(values.to(param.device, param.dtype))
 
     def loop(self) -> None:
         scenario, advanced = self.scenario, 0
@@ -270,6 +300,8 @@ class TorchRun(Run):
         states = through_file([part.state_dict() for part in (self.optimizer, self.scheduler) if part])
         self.resumed = True
         self.build(self.read())
+        if ADD_GROUP in self.scenario.call_during and len(self.thetas) > CALL_STEP:
+            self.call(ADD_GROUP, "")
         for group in self.optimizer.param_groups:
             if self.rate in group:  # a resumed run is built with another rate than it had come to
                 group[self.rate] = group[self.rate] * 2

@@ -49,11 +49,14 @@ class Subject:
         self.interruptions: list[Failed] = []
         """The failures that leave the measurement unfinished."""
 
-    def play(self, scenario: Scenario) -> Trajectory:
-        """Raises `Failed`, or `CannotMeasure` where the target only ever takes its worker down."""
+    def play(self, scenario: Scenario, again: bool = False) -> Trajectory:
+        """Raises `Failed`, or `CannotMeasure` where the target only ever takes its worker down.
+
+        `again` says that only the gradients and θ differ from those of the last scenario.
+        """
         try:
             try:
-                return self._attempt(scenario)
+                return self._attempt(scenario, again)
             except Failed as failure:
                 if failure.stage != "hung":
                     raise
@@ -65,7 +68,7 @@ class Subject:
                 self.interruptions.append(failure)
             raise
 
-    def _attempt(self, scenario: Scenario) -> Trajectory:
+    def _attempt(self, scenario: Scenario, again: bool = False) -> Trajectory:
         if self.deaths > 1:
             raise CannotMeasure("it was given up after it took its worker down twice running")
         allowed = self.timeout * (1 + scenario.steps / 500)
@@ -74,7 +77,7 @@ class Subject:
         try:
             if self.deaths:
                 self.channel.call("open", LOAD * self.timeout, **self.opening)
-            played = self.channel.call("play", allowed, name=self.name, scenario=vars(scenario))
+            played = self.channel.call("play", allowed, name=self.name, scenario=vars(scenario), again=again)
         except Failed as failure:
             self.deaths = self.deaths + 1 if failure.fatal else 0
             raise
