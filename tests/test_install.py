@@ -25,6 +25,18 @@ model.compile(keras.optimizers.SGD(0.1, momentum=0.9), "mse")
 model.fit(np.ones((64, 3)), np.ones(64), batch_size=4, epochs=3)
 """
 
+OPTAX_SCRIPT = """
+import jax.numpy as jnp
+import optax
+
+params = {"w": jnp.ones(3)}
+optimizer = optax.sgd(0.1, momentum=0.9)
+state = optimizer.init(params)
+for _ in range(50):
+    updates, state = optimizer.update(params, state, params)
+    params = optax.apply_updates(params, updates)
+"""
+
 
 def call(*command, status=0, **options):
     done = subprocess.run([str(word) for word in command], capture_output=True, encoding="utf-8", **options)
@@ -140,13 +152,13 @@ def test_the_action_is_one_step(repository, tmp_path):
     assert f"report={tmp_path / 'optconform-out'}" in (tmp_path / "outputs").read_text()
 
 
-def gate_a_script(program, folder, env):
+def gate_a_script(script, program, folder, env):
     folder.mkdir()
     options = {"cwd": folder, "env": {**os.environ, **env}}
-    (folder / "train.py").write_text(KERAS_SCRIPT)
+    (folder / "train.py").write_text(script)
     call(program, "check", "python train.py", "--update", **options)
     call(program, "check", **options)
-    (folder / "train.py").write_text(KERAS_SCRIPT.replace("0.9", "0.8"))
+    (folder / "train.py").write_text(script.replace("0.9", "0.8"))
     assert "0.9 to 0.8" in " ".join(call(program, "check", status=1, **options).split())
 
 
@@ -156,13 +168,18 @@ def test_beside_tensorflow_2_15_nothing_moves(wheel, tmp_path):
     before = frozen(programs)
     call(programs / "pip", "install", wheel)
     assert before < frozen(programs)
-    gate_a_script(programs / "optconform", tmp_path / "work", {})
+    gate_a_script(KERAS_SCRIPT, programs / "optconform", tmp_path / "work", {})
 
 
 @pytest.mark.releases
 def test_as_a_tool_from_a_git_url_it_measures_python_3_9(repository, tmp_path):
     old = os.environ.get("PYTHON_3_9", "python3.9")
-    programs = environment(tmp_path / "project", "tensorflow-cpu==2.15.1", python=old)
+    programs = environment(tmp_path / "project", "optax==0.2.4", python=old)
     env = {**os.environ, "UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
     call(find_uv_bin(), "tool", "install", "--python", sys.executable, f"git+{repository.as_uri()}", env=env)
-    gate_a_script(tmp_path / "bin" / "optconform", tmp_path / "work", {"VIRTUAL_ENV": str(programs.parent)})
+    gate_a_script(
+        OPTAX_SCRIPT,
+        tmp_path / "bin" / "optconform",
+        tmp_path / "work",
+        {"VIRTUAL_ENV": str(programs.parent)},
+    )

@@ -67,3 +67,13 @@ def test_each_framework_is_seen_to_run_out_of_memory():
             ones((2**24, 2**24))
         assert devices.is_exhausted(raised.value), raised.value
     assert not devices.is_exhausted(ValueError("shapes differ"))
+
+
+@pytest.mark.slow
+def test_the_suite_passes_where_tf_keras_is_keras_2(tmp_path):
+    """A known fault of Keras 3 is not expected of it, whatever TensorFlow's version."""
+    command = [sys.executable, "-P", "-m", "pytest", "--pyargs", "optconform", "-k", "keras and Adagrad"]
+    env = {**os.environ, "TF_USE_LEGACY_KERAS": "1"}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stdout
+    assert "1 xfailed, 1 xpassed" in done.stdout
