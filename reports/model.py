@@ -19,6 +19,8 @@ Number = float | None
 
 AGREEMENT = "path-agreement"
 """The kind of finding that compares a path with the target's first: `agrees` or `disagrees`."""
+LAW = "law"
+"""The kind of finding that says whether the law that its case names `holds` or is `broken`."""
 NO_HARDWARE = "no-hardware"
 """The failure of an `unsupported` path that this machine cannot run."""
 OBJECT = "<object>"

@@ -1,0 +1,144 @@
+"""The laws: pairs of runs that must take the same steps, whatever the algorithm."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+HOLDS, BROKEN = "holds", "broken"
+
+LAWS = {
+    "finite": "A zero gradient leaves the parameters finite, at the default options.",
+    "resume": "A run that is saved and restored goes on as if it had never stopped.",
+    "gradient": "One gradient tensor that is refilled in place gives what a fresh one for each step gives.",
+    "layout": "The order of a tensor's elements in memory makes no difference.",
+    "groups": "Parameter groups train as separate optimizers with the same options would.",
+    "maximize": "`maximize=True` gives what the negated gradient gives.",
+    "tensor-rate": "A learning rate that is a tensor gives what a float gives.",
+    "complex": "A complex tensor trains as its real and imaginary parts would.",
+}
+"""What each law says. Those that ordinary training runs into come first."""
+
+
+@dataclass(frozen=True)
+class Variation:
+    """One way to put a law to the test: what is done differently in the second run."""
+
+    law: str
+    name: str
+    when: str
+    """The circumstance, to start a sentence with."""
+    compared_with: str
+    advice: str
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of the second run's scenario."""
+    needs: str = ""
+    """An item of `Info.events`, or an option, that the target must have."""
+    may_refuse: bool = False
+    """Whether raising an error is a fair answer, because nothing promises that this is accepted."""
+    same_arithmetic: bool = False
+    """Whether both runs round alike, so that even half precision leaves no room for a difference."""
+
+
+_VARIATIONS = [
+    Variation(
+        "finite",
+        "zero-gradient",
+        "with a zero gradient",
+        "",
+        "Give an ε that the dtype can hold (1e-4 in float16), or keep the parameters in float32. In float32, "
+        "set the gradient of an unused parameter to None.",
+    ),
+    Variation(
+        "resume",
+        "resumed",
+        "after resuming from a checkpoint",
+        "an uninterrupted run",
+        "Do not count on a resumed run to repeat an uninterrupted one.",
+        same_arithmetic=True,
+    ),
+    Variation(
+        "gradient",
+        "refilled",
+        "with `zero_grad(set_to_none=False)`, or gradients that are refilled in place",
+        "with fresh gradients",
+        "Use `zero_grad(set_to_none=True)`, and leave DDP's `gradient_as_bucket_view` off.",
+        {"refill": True},
+        "refill",
+        same_arithmetic=True,
+    ),
+    Variation(
+        "layout",
+        "parameters",
+        "with parameters that are transposed or `channels_last`",
+        "with contiguous ones",
+        "Keep the parameters contiguous.",
+        {"layout": "parameters"},
+        "layout",
+    ),
+    Variation(
+        "layout",
+        "gradients",
+        "with a gradient that is laid out otherwise than its parameter",
+        "with a contiguous one",
+        "Where you assign a gradient yourself, write `p.grad = torch.empty_like(p).copy_(gradient)`.",
+        {"layout": "gradients"},
+        "layout",
+    ),
+    Variation(
+        "layout",
+        "state",
+        "when a checkpoint is resumed in `channels_last`",
+        "in the layout that it was saved in",
+        "Resume in the layout that was saved, or convert each state tensor to its parameter's layout.",
+        {"layout": "state"},
+        "layout",
+    ),
+    Variation(
+        "groups",
+        "own-options",
+        "with parameter groups that have options of their own",
+        "with separate optimizers",
+        "Give such a group an optimizer of its own.",
+        needs="own_groups",
+        may_refuse=True,
+    ),
+    Variation(
+        "groups",
+        "own-dtypes",
+        "with parameters of several dtypes",
+        "with separate optimizers",
+        "Give each dtype an optimizer of its own.",
+        needs="dtypes",
+        may_refuse=True,
+    ),
+    Variation(
+        "maximize",
+        "maximize",
+        "with `maximize=True`",
+        "with the negated gradient",
+        "Negate the loss, and leave `maximize` off.",
+        needs="maximize",
+        may_refuse=True,
+    ),
+    Variation(
+        "tensor-rate",
+        "tensor-rate",
+        "with a tensor as the learning rate",
+        "with a float",
+        "Give the learning rate as a float.",
+        {"tensor_lr": True},
+        "tensor_lr",
+        may_refuse=True,
+    ),
+    Variation(
+        "complex",
+        "complex",
+        "with complex parameters",
+        "with their real and imaginary parts",
+        "Keep such a parameter real, with a last axis of 2, and use `torch.view_as_complex` in the model.",
+        {"complex": True},
+        "complex",
+        may_refuse=True,
+    ),
+]
+VARIATIONS = {variation.name: variation for variation in _VARIATIONS}

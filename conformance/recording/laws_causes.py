@@ -1,0 +1,148 @@
+"""Turns broken laws into the items that need attention: what goes wrong, how much, and how to avoid it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from optconform.reports import summary
+from optconform.reports.model import LAW, Cause, Change, Finding, Results, Target, option_text
+
+from .laws import BROKEN, LAWS, VARIATIONS
+
+_LOUD = 0.01
+"""The size by which a law that is broken by raising is sorted. No run goes wrong unnoticed."""
+_RESUMED_BY = {"state_dict": "`load_state_dict`", "last_epoch": "`last_epoch`", "deepcopy": "`copy.deepcopy`"}
+_RESUME_ADVICE = {
+    "last_epoch": "Resume with the scheduler's `load_state_dict`, and not with `last_epoch`.",
+    "deepcopy": "Build a new optimizer, and copy the state with `load_state_dict`.",
+}
+_HALF_ADVICE = "Keep the parameters in float32, or after loading put back the state that was kept in float32."
+
+
+class _Behaviour(NamedTuple):
+    """What broken laws must share to be one item."""
+
+    package: str
+    kind: str
+    law: str
+    variations: tuple[str, ...]
+    method: str
+    symptom: str
+    dtype: str
+    only_on: tuple[str, ...]
+    """The paths, if the target's others keep the law."""
+
+
+def causes(results: Results) -> list[Cause]:
+    """An item for each behaviour of a framework or library that breaks a law, the most harmful first."""
+    by_question: dict[tuple[int, str, str, str], list[Finding]] = defaultdict(list)
+    for finding in results.findings:
+        if finding.kind == LAW and finding.answer and finding.case.name in LAWS:
+            by_question[finding.environment, finding.target, finding.case.name, finding.dtype].append(finding)
+
+    items: dict[_Behaviour, list[Finding]] = defaultdict(list)
+    for (environment, name, law, dtype), on_paths in by_question.items():
+        in_float32 = by_question.get((environment, name, law, "float32"), [])
+        explained = {f.path for f in in_float32 if f.answer == BROKEN} if dtype != "float32" else set()
+        broken = [f for f in on_paths if f.answer == BROKEN and f.path not in explained]
+        # An ε that the dtype cannot hold is one behaviour, although some kernels compute in a wider type.
+        as_one = law == "finite" or all(finding.answer == BROKEN for finding in on_paths)
+        only_on = () if as_one else tuple(finding.path for finding in broken)
+        if broken:
+            target = results.targets.get(name) or Target("optimizer", "")
+            items[_behaviour(broken[0], target, only_on)] += broken
+    found = [_cause(behaviour, findings) for behaviour, findings in items.items()]
+    return sorted(found, key=lambda cause: (-cause.size, cause.title))
+
+
+def _behaviour(finding: Finding, target: Target, only_on: tuple[str, ...]) -> _Behaviour:
+    events, symptom = finding.case.events, _symptom(finding)
+    variations = tuple(name for name in events.get("variations", ()) if name in VARIATIONS)
+    # What half precision does is the framework's doing, whichever library's optimizer it is.
+    package = target.framework if finding.dtype != "float32" else target.library or target.framework
+    method = str(events.get("resume", ""))
+    return _Behaviour(package, target.kind, finding.case.name, variations, method, symptom, finding.dtype, only_on)
+
+
+def _symptom(finding: Finding) -> str:
+    gap = finding.gap
+    if finding.failure or gap is None:
+        return "raises"
+    if gap.observed is None or None in gap.observed_curve:
+        return "nan"
+    after = slice(max(0, gap.step - gap.start - 1), None)
+    stands_still = len(set(gap.observed_curve[after])) == 1 and len(set(gap.expected_curve[after])) > 2
+    return "frozen" if stands_still else "differs"
+
+
+def _size(finding: Finding) -> float:
+    """As `Cause.size`. A difference is capped below that of frozen parameters, which come before it."""
+    sizes = {"nan": math.inf, "frozen": 1.0, "raises": _LOUD}
+    return sizes.get(_symptom(finding), min(_share(finding), 0.99))
+
+
+def _share(finding: Finding) -> float:
+    return finding.gap.share or 0.0 if finding.gap else 0.0
+
+
+def _effect(behaviour: _Behaviour, findings: Sequence[Finding]) -> str:
+    is_schedule = behaviour.kind == "schedule"
+    if behaviour.symptom == "raises":
+        return f"it raises ({findings[0].detail[:160]})"
+    if behaviour.symptom == "nan":
+        return "the learning rate is not finite" if is_schedule else "parameters become NaN or infinite"
+    if behaviour.symptom == "frozen":
+        return "the learning rate stops changing" if is_schedule else "parameters stop moving"
+    percent = 100 * max(map(_share, findings))
+    share = f"{percent:,.0f}%" if percent >= 10 else f"{percent:.2g}%"
+    other = VARIATIONS[behaviour.variations[0]].compared_with if behaviour.variations else "otherwise"
+    other = f"those of {other}" if behaviour.law == "resume" else f"those {other}"
+    if is_schedule:
+        return f"learning rates differ from {other} by up to {share} of the peak"
+    return f"updates differ from {other} by up to {share}"
+
+
+def _when(behaviour: _Behaviour) -> str:
+    words = [f"on {' and '.join(behaviour.only_on)}"] if behaviour.only_on else []
+    if behaviour.dtype != "float32":
+        words.append(f"in {behaviour.dtype}")
+    if behaviour.method:
+        words.append(f"after resuming with {_RESUMED_BY.get(behaviour.method, f'`{behaviour.method}`')}")
+    else:
+        words.append(", or ".join(VARIATIONS[name].when for name in behaviour.variations))
+    return ", ".join(words)
+
+
+def _advice(behaviour: _Behaviour) -> str:
+    if behaviour.law == "resume" and behaviour.dtype != "float32":
+        return _HALF_ADVICE
+    if behaviour.method in _RESUME_ADVICE:
+        return _RESUME_ADVICE[behaviour.method]
+    advice = [VARIATIONS[name].advice for name in behaviour.variations]
+    if behaviour.only_on:
+        advice.append(f"Or do not use {' or '.join(behaviour.only_on)}.")
+    return " ".join(advice)
+
+
+def _with_options(finding: Finding) -> str:
+    needed = ", ".join(option_text(name, value) for name, value in finding.case.options.items())
+    return f"{finding.target} (with {needed})" if needed else finding.target
+
+
+def _cause(behaviour: _Behaviour, findings: list[Finding]) -> Cause:
+    findings = sorted(findings, key=lambda finding: (-_size(finding), -_share(finding), finding.target))
+    changes = []
+    for finding in findings:
+        effect = _effect(behaviour, [finding])
+        sentence = f"{_when(behaviour)}, {effect}"
+        changes.append(Change("amiss", None, finding, sentence, finding.gap, effect, _size(finding)))
+    targets = ", ".join(dict.fromkeys(map(_with_options, findings)))
+    return Cause(
+        who=summary.few(finding.target for finding in findings),
+        what=f"{_when(behaviour)}, {_effect(behaviour, findings)}",
+        changes=changes,
+        size=changes[0].size,
+        affects=f"It breaks the law `{behaviour.law}` in {targets}.",
+        advice=_advice(behaviour),
+    )

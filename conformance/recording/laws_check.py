@@ -1,0 +1,204 @@
+"""Holds one target against every law, and notes a finding for each law, path and dtype."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from optconform.adapters.scenario import Path, Scenario
+from optconform.probing.judge import Fit
+from optconform.reports.model import LAW, OBJECT, Case, Question
+from optconform.running.notes import Notes
+from optconform.running.subject import Subject
+from optconform.running.workers import Failed
+
+from . import laws_pairs, options
+from .laws import BROKEN, HOLDS, LAWS, VARIATIONS, Variation
+from .laws_pairs import Size
+from .laws_runs import Pair, Player, Ruling
+
+_ZERO_GRADIENT = VARIATIONS["zero-gradient"]
+
+
+def check(subject: Subject, notes: Notes) -> None:
+    """Adds the findings about laws. A recipe gets none: its optimizer's class is the target for that."""
+    if subject.info.kind == "recipe":
+        return
+    player = Player(subject)
+    for path in subject.paths:
+        # Each run on a traced path costs a compilation, which is spent only on what the user singled out.
+        if not path.traced or subject.is_own or path.on_request:
+            _PathCheck(player, path, notes).run()
+
+
+class _PathCheck:
+    def __init__(self, player: Player, path: Path, notes: Notes) -> None:
+        self.player, self.path, self.notes, self.info = player, path, notes, player.subject.info
+        self.is_brief = path.slow or path.traced
+        self.usual = laws_pairs.usual_options(self.info)
+
+    def run(self) -> None:
+        size = next((size for size in self.sizes() if self.plays(size, self.usual)), None)
+        if size is None:
+            return  # the recordings say why it cannot be exercised
+        is_optimizer = self.info.kind == "optimizer"
+        featured = self.with_features(size)
+        for law in ["resume"] if self.path.traced else LAWS:
+            if law != "finite":
+                variations = [variation for variation in VARIATIONS.values() if variation.law == law]
+                self.note([ruling for each in variations for ruling in self.rulings(each, size, featured)])
+        if is_optimizer and not self.path.traced:
+            half = laws_pairs.in_half_precision(size)
+            self.note(self.in_half_precision(half))
+        for dtype in ("float32", "float16", *(() if self.is_brief else ("bfloat16",))) if is_optimizer else ():
+            self.note([self.finite(size, dtype)])
+
+    def sizes(self) -> list[Size]:
+        """Tried in turn, because some optimizers take only matrices."""
+        if self.info.kind == "schedule":
+            return [replace(laws_pairs.SCHEDULE, resume_points=(5,)) if self.is_brief else laws_pairs.SCHEDULE]
+        if self.is_brief:
+            return [laws_pairs.BRIEF, replace(laws_pairs.BRIEF, shapes=[[2, 2], [1, 3]])]
+        return [laws_pairs.USUAL, laws_pairs.MATRICES]
+
+    def plain(self, size: Size, given: dict[str, Any], dtype: str = "float32") -> Scenario:
+        return laws_pairs.scenario(self.info, self.path, size, given, dtype)
+
+    def plays(self, size: Size, given: dict[str, Any]) -> bool:
+        plain = self.plain(size, given)
+        if not self.is_brief and self.info.kind == "optimizer" and not self.player.played:
+            # Watching is slow, so only this one step says whether the target computes in half precision.
+            self.finite_rows(replace(plain, gradients=plain.gradients[:1], watch=True))
+        return self.finite_rows(plain)
+
+    def finite_rows(self, scenario: Scenario) -> bool:
+        try:
+            return bool(np.isfinite(self.player.rows(scenario)).all())
+        except Failed:
+            return False
+
+    def with_features(self, size: Size) -> dict[str, Any]:
+        """The usual options, with as many features on as the target takes together."""
+        features = laws_pairs.features(self.info, self.path)
+        everything = {name: value for feature in features for name, value in feature.items()}
+        if self.plays(size, {**everything, **self.usual}):
+            return {**everything, **self.usual}
+        chosen = self.usual
+        for feature in features:
+            if self.plays(size, {**feature, **chosen}):
+                chosen = {**feature, **chosen}
+        return chosen
+
+    def rulings(self, variation: Variation, size: Size, featured: dict[str, Any]) -> list[Ruling]:
+        """One variation's rulings, up to the first that is broken."""
+        found = []
+        for given in [featured] if self.is_brief else [self.usual, featured]:
+            for ruling in self.each_ruling(variation, size, given):
+                if ruling.outcome == BROKEN:
+                    return [self.simplest(ruling, size, given)]
+                found.append(ruling)
+        return found
+
+    def each_ruling(self, variation: Variation, size: Size, given: dict[str, Any]) -> Iterator[Ruling]:
+        plain = self.plain(size, given)
+        for pair in laws_pairs.pairs(variation, self.info, plain, size):
+            ruling = self.player.rule(pair)
+            design = self.design(pair, plain) if ruling.outcome == BROKEN else ""
+            yield Ruling(pair, "refused", reason=design) if design else ruling
+
+    def simplest(self, ruling: Ruling, size: Size, given: dict[str, Any]) -> Ruling:
+        """The same fault, with every option taken away that it does not need."""
+        variation = VARIATIONS[ruling.pair.variation.name]
+        for name in [name for name in given if name not in {*options.required(self.info), self.info.rate}]:
+            fewer = {other: value for other, value in given.items() if other != name}
+            broken = (each for each in self.each_ruling(variation, size, fewer) if each.outcome == BROKEN)
+            if simpler := next(broken, None):
+                ruling, given = simpler, fewer
+        return ruling
+
+    def design(self, pair: Pair, plain: Scenario) -> str:
+        """Why the law does not apply to this algorithm, if it does not."""
+
+        def agree(first: Sequence[Scenario], second: Scenario) -> bool:
+            return self.player.rule(Pair(pair.variation, first, second)).outcome == HOLDS
+
+        if pair.variation.law == "groups" and not agree(laws_pairs.alone(plain), plain):
+            return "It couples its tensors by design: they train otherwise together than apart."
+        if pair.variation.law != "complex":
+            return ""
+        parts = pair.plain[0]
+        if not agree([parts], replace(parts, shapes=[[math.prod(shape)] for shape in parts.shapes])):
+            return "Its steps depend on a tensor's shape, and the real parts have one axis more."
+        varied = pair.varied
+        turned = replace(
+            varied, theta0=laws_pairs.turned(varied.theta0), gradients=laws_pairs.turned(varied.gradients)
+        )
+        expected = laws_pairs.turned(self.player.rows(varied))
+        if self.finite_rows(turned) and self.player.close(pair, self.player.rows(turned), expected):
+            return "It takes a complex number by its modulus, by design: turning the inputs turns the steps."
+        return ""
+
+    def in_half_precision(self, size: Size) -> list[Ruling]:
+        plain = self.plain(size, self.usual, "bfloat16")
+        first_method = replace(self.info, resumes=self.info.resumes[:1])
+        pairs = laws_pairs.pairs(VARIATIONS["resumed"], first_method, plain, size)
+        return [self.player.rule(pair) for pair in pairs]
+
+    def finite(self, size: Size, dtype: str) -> Ruling:
+        """The one law that needs no second run, unless it is broken."""
+        moving = self.plain(replace(size, steps=1) if self.is_brief else size, options.required(self.info), dtype)
+        pair = Pair(_ZERO_GRADIENT, [moving], laws_pairs.with_zero_gradient(moving))
+        try:
+            rows = self.player.rows(pair.varied)
+        except Failed as failure:
+            # If it takes a step in this dtype at all, then it is the defaults that fail.
+            epsilons = options.ordinary(self.info, "eps", "epsilon")
+            takes_dtype = self.finite_rows(replace(moving, options={**moving.options, **epsilons}))
+            if takes_dtype and failure.stage in ("build", "step"):
+                return Ruling(pair, BROKEN, failure=failure)
+            return Ruling(pair, "refused", reason=str(failure))
+        if np.isfinite(rows).all():
+            return Ruling(pair, HOLDS)
+        if not self.finite_rows(moving):
+            return Ruling(pair, "undecidable", reason="It is not finite with other gradients either.")
+        start = np.broadcast_to(pair.varied.theta0, rows.shape)
+        return Ruling(pair, BROKEN, Fit(rows, start, np.finfo("float32").max).gap())
+
+    def note(self, rulings: Sequence[Ruling]) -> None:
+        """Adds one law's finding. A broken pair outweighs any that hold, and those any that are undecided."""
+        order = (BROKEN, HOLDS, "undecidable", "refused")
+        ruling = min(rulings, key=lambda each: order.index(each.outcome), default=None)
+        if ruling is None:
+            return
+        varied, law = ruling.pair.varied, ruling.pair.variation.law
+        fields: dict[str, Any] = {"detail": ruling.reason}
+        if ruling.outcome == "refused":
+            self.notes.add(varied, Question(LAW, Case(law)), "unsupported", failure="inexpressible", **fields)
+        elif ruling.outcome == "undecidable":
+            question = Question(LAW, Case(law))
+            self.notes.add(varied, question, "indistinguishable", candidates=(HOLDS, BROKEN), **fields)
+        elif ruling.outcome == HOLDS:
+            self.notes.add(varied, Question(LAW, Case(law)), "identified", answer=HOLDS)
+        else:
+            broken = [each for each in rulings if each.outcome == BROKEN]
+            fields = {"detail": str(ruling.failure), "failure": "raises"} if ruling.failure else {}
+            question = Question(LAW, self.case(broken))
+            self.notes.add(varied, question, "identified", answer=BROKEN, gap=ruling.gap, **fields)
+
+    def case(self, broken: Sequence[Ruling]) -> Case:
+        """The ways in which the law is broken, and the options that the first of them needs."""
+        varied, variation = broken[0].pair.varied, broken[0].pair.variation
+        unremarkable = {*options.required(self.info), self.info.rate, "maximize"}
+        if varied.dtype != "float32":
+            unremarkable |= self.usual.keys()  # nothing was taken away to see whether it is needed
+        needed = {
+            name: OBJECT if isinstance(value, dict) else value
+            for name, value in varied.options.items()
+            if name not in unremarkable
+        }
+        events: dict[str, Any] = {"variations": [each.pair.variation.name for each in broken]}
+        if variation.law == "resume":
+            events["resume"] = varied.resume
+        return Case(variation.law, needed, events)

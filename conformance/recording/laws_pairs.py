@@ -1,0 +1,139 @@
+"""Builds the pairs of runs that put each law to the test, for one target and path."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from optconform.adapters.scenario import Info, Path, Scenario
+from optconform.probing import inputs
+
+from . import options
+from .laws import Variation
+from .laws_runs import Pair
+
+RATE = 0.125
+
+
+@dataclass(frozen=True)
+class Size:
+    """How much is played."""
+
+    shapes: list[list[int]]
+    steps: int
+    resume_points: tuple[int, ...]
+
+
+USUAL = Size([[3, 2], [2, 2, 1, 2], [3]], 12, (1, 4, 7))
+"""A matrix, a convolution's kernel and a bias, for long enough that a warm-up or a look-ahead is over."""
+MATRICES = Size([[3, 2], [2, 4], [1, 3]], 12, (1, 4, 7))
+BRIEF = Size([[2, 2], [3]], 5, (3,))
+"""For a path whose steps are slow."""
+SCHEDULE = Size([], 16, (1, 3, 4, 5, 9))
+_HALF_WIDTH = 16
+"""In half precision a small error shows only where it changes a rounding, so that takes more elements."""
+_COMPLEX_SHAPES = [[2, 2, 2], [2, 2]]
+_GROUP_OPTIONS = {"weight_decay": 0.25, "momentum": 0.75, "betas[0]": 0.75, "eps": 0.03125}
+
+
+def scenario(info: Info, path: Path, size: Size, given: dict[str, Any], dtype: str = "float32") -> Scenario:
+    """A plain run with these options."""
+    if info.kind == "schedule":
+        return Scenario(np.zeros(0), np.zeros((size.steps, 0)), options=given, path=path.name)
+    count = sum(map(math.prod, size.shapes))
+    theta0, gradients = inputs.dyadic(11, count) / 4, inputs.dyadic(12, size.steps, count)
+    return Scenario(theta0, gradients, size.shapes, options=given, dtype=dtype, path=path.name)
+
+
+def usual_options(info: Info) -> dict[str, Any]:
+    """Momentum and weight decay where the target has them, and a learning rate at which steps show."""
+    rate = {info.rate: RATE} if info.rate and info.kind == "optimizer" else {}
+    return {**options.required(info), **options.ordinary(info, "momentum", "weight_decay"), **rate}
+
+
+def features(info: Info, path: Path) -> list[dict[str, Any]]:
+    """The options that turn on another piece of code, each with those that it needs."""
+    flags = [name for name in options.settable(info) if isinstance(info.options[name], bool)]
+    names = dict.fromkeys([*options.STATEFUL, *([] if path.slow else flags)])
+    names.pop("maximize", None)  # it has a law of its own
+    return [chosen for name in names if name in (chosen := options.ordinary(info, name))]
+
+
+def pairs(variation: Variation, info: Info, plain: Scenario, size: Size) -> Iterator[Pair]:
+    """The pairs that vary `plain` in this way. There are none if the target cannot express it."""
+    if variation.needs and variation.needs not in (*info.events, *info.options):
+        return
+    if variation.name == "resumed":
+        yield from _resumed(variation, info, plain, size)
+    elif variation.name == "state":
+        if info.resumes:
+            resumed = replace(plain, resume=info.resumes[0], resume_at=size.resume_points[0])
+            yield Pair(variation, [resumed], replace(resumed, **variation.fields))
+    elif variation.name == "own-options":
+        yield from _own_options(variation, info, plain)
+    elif variation.name == "own-dtypes":
+        dtypes = np.resize(["float32", "bfloat16", "float64"], len(plain.shapes)).tolist()
+        apart = [replace(one, dtype=dtype) for one, dtype in zip(alone(plain), dtypes, strict=True)]
+        yield Pair(variation, apart, replace(plain, dtypes=dtypes))
+    elif variation.name == "maximize":
+        maximizing = replace(plain, options={**plain.options, "maximize": True})
+        yield Pair(variation, [replace(plain, gradients=-plain.gradients)], maximizing)
+    elif variation.name == "complex":
+        parts = _reshaped(plain, _COMPLEX_SHAPES)
+        yield Pair(variation, [parts], replace(parts, **variation.fields))
+    else:
+        yield Pair(variation, [plain], replace(plain, **variation.fields))
+
+
+def _resumed(variation: Variation, info: Info, plain: Scenario, size: Size) -> Iterator[Pair]:
+    for index, method in enumerate(info.resumes):
+        # Every method saves an optimizer's state at once, so one of them is enough to try every point.
+        every_point = index == 0 or info.kind == "schedule"
+        for point in size.resume_points if every_point else size.resume_points[-1:]:
+            # A method that raises leaves the first to fall back on.
+            asked = replace(variation, may_refuse=index > 0)
+            yield Pair(asked, [plain], replace(plain, resume=method, resume_at=point))
+
+
+def _own_options(variation: Variation, info: Info, plain: Scenario) -> Iterator[Pair]:
+    rate = {info.rate: RATE / 2} if info.rate else {}
+    others = {name: value for name, value in _GROUP_OPTIONS.items() if name in info.options}
+    for own in filter(None, [rate, others]):
+        groups: list[dict[str, Any]] = [{} for _ in plain.shapes]
+        groups[1] = own
+        apart = [
+            replace(one, options={**one.options, **group})
+            for one, group in zip(alone(plain), groups, strict=True)
+        ]
+        yield Pair(variation, apart, replace(plain, own_groups=groups))
+
+
+def alone(plain: Scenario) -> list[Scenario]:
+    """A run for each tensor by itself."""
+    ends = np.cumsum([math.prod(shape) for shape in plain.shapes])[:-1]
+    parts = zip(np.split(plain.theta0, ends), np.split(plain.gradients, ends, axis=1), plain.shapes, strict=True)
+    return [replace(plain, theta0=theta0, gradients=rows, shapes=[shape]) for theta0, rows, shape in parts]
+
+
+def _reshaped(plain: Scenario, shapes: list[list[int]]) -> Scenario:
+    count = sum(map(math.prod, shapes))
+    return replace(plain, theta0=plain.theta0[:count], gradients=plain.gradients[:, :count], shapes=shapes)
+
+
+def in_half_precision(size: Size) -> Size:
+    """A short run over more elements, which is resumed at once."""
+    return Size([[4, _HALF_WIDTH], size.shapes[-1]], 3, (1,))
+
+
+def with_zero_gradient(plain: Scenario) -> Scenario:
+    """Steps with no signal. The last tensor starts at zero too, as a bias does."""
+    theta0 = plain.theta0.copy()
+    theta0[-math.prod(plain.shapes[-1]) :] = 0
+    return replace(plain, theta0=theta0, gradients=np.zeros_like(plain.gradients))
+
+
+def turned(rows: np.ndarray) -> np.ndarray:
+    """Complex numbers, given as their two parts, each multiplied by (3 + 4i)/5."""
+    return (np.ascontiguousarray(rows).view(complex) * (0.6 + 0.8j)).view(float)
