@@ -199,6 +199,8 @@ class Info:
     """Whether tensors can have options of their own."""
     rate: str = ""
     """The option that is its learning rate."""
+    conventions: list[str] = field(default_factory=list)
+    """The adapter's words for what a script must do to build and step it, such as `closure`."""
     stepped: bool = False
     """Whether the training loop advances a recipe's schedule, and may do so by batch or by epoch."""
     extras: list[str] = field(default_factory=list)

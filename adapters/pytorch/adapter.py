@@ -89,6 +89,7 @@ class TorchAdapter(Adapter):
             self.paths(options),
             ["state_dict", "deepcopy"],
             conventions.STAND_INS,
+            conventions=conventions.names(target),
             groups=_has_groups(target, options, rate),
             rate=rate,
             events=["tensor_lr", "layout", "refill", "dtypes", "complex", "own_groups", "backward"],

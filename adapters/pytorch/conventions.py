@@ -69,7 +69,12 @@ def groups(
     target: Any, options: Mapping[str, Any], params: list[Any], own: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """A parameter group for each of `params`, with its `own` options."""
+    if {"wraps", "model"} & set(names(target)):
+        raise Unsupported("its constructor takes no parameter groups")
+    defaults = getattr(build(target, options, [torch.nn.Parameter(torch.eye(2))], of(target)), "defaults", {})
     shared = signatures.whole(target, options)
+    if fixed := {name for flat in own for name in signatures.join(flat, shared)} - set(defaults):
+        raise Unsupported(f"a parameter group cannot have its own {', '.join(sorted(fixed))}")
     return [{"params": [param], **signatures.join(flat, shared)} for param, flat in zip(params, own)]
 
 
@@ -100,6 +105,20 @@ def of(target: Any) -> Convention:
             _try_a_step(target, required, convention)
             return convention
     return _CONVENTIONS[0]
+
+
+def names(target: Any) -> list[str]:
+    """`Info.conventions`."""
+    takes = next(iter(signatures.options(target)), "")
+    closure = inspect.signature(target.step).parameters.get("closure")
+    has = {
+        **vars(of(target)),
+        "closure": of(target).closure or (closure is not None and closure.default is closure.empty),
+        "wraps": takes in _WRAPPED,
+        "model": takes == "model",
+        "train": hasattr(target, "train"),
+    }
+    return [name for name, holds in has.items() if holds]
 
 
 def _try_a_step(target: Any, options: dict[str, Any], convention: Convention) -> None:

@@ -28,6 +28,7 @@ _STAND_INS = {
 }
 _GROUP_RATES = (0.5, 0.25)
 _WARM_UP_STEPS = 4
+_METRICS = ("metric", "metrics", "loss")
 
 
 def through_file(state: Any) -> Any:
@@ -50,23 +51,25 @@ def is_scheduler(thing: Any) -> bool:
     if inspect.isclass(thing):
         # A wrapper of an optimizer also takes one and has `step`, but it stands in for it in the loop.
         return hasattr(thing, "step") and not hasattr(thing, "zero_grad")
-    return thing.__annotations__.get("optimizer") not in (str, "str") and _returns_scheduler(thing)
+    if thing.__annotations__.get("optimizer") in (str, "str"):
+        return False
+    made = _sample_scheduler(thing)
+    # One that raised may only want other arguments. If not, it is listed with what it raised.
+    return isinstance(made, Exception) or _looks_like_scheduler(made)
 
 
 @functools.cache
-def _returns_scheduler(function: Any) -> bool:
+def _sample_scheduler(function: Any) -> Any:
+    """What `function` returns or raises, given an optimizer and a number for all else that it requires."""
+    numbers = {name: 4 for name in signatures.required(function) if name != "optimizer"}
     try:
-        return _looks_like_scheduler(function(_sample_optimizer(), **_any_numbers(function)))
-    except Exception:
-        return True  # it may only want other arguments, and is then listed with what it raised
+        return function(_sample_optimizer(), **numbers)
+    except Exception as error:
+        return error
 
 
 def _looks_like_scheduler(made: Any) -> bool:
     return hasattr(made, "step") and not hasattr(made, "zero_grad")
-
-
-def _any_numbers(function: Any) -> dict[str, int]:
-    return {name: 4 for name in signatures.required(function) if name != "optimizer"}
 
 
 def _sample_optimizer(tensor_lr: bool = False) -> Any:
@@ -94,7 +97,22 @@ def describe(target: Any) -> Info:
         compositions,
         integers=signatures.integers(target),
         events=events,
+        conventions=_conventions(target),
     )
+
+
+def _conventions(target: Any) -> list[str]:
+    """`Info.conventions`: what `advance` passes to it, and whether it is given the optimizer."""
+    takes_optimizer = next(iter(signatures.options(target)), "") == "optimizer"
+    scheduler = target if inspect.isclass(target) else _sample_scheduler(target)
+    told = _told(getattr(scheduler, "step", lambda: None))
+    has = {
+        "optimizer": takes_optimizer,
+        "updates": hasattr(scheduler, "step_update"),
+        "epoch": any(name not in _METRICS for name in told),
+        "metric": any(name in _METRICS for name in told),
+    }
+    return [name for name, holds in has.items() if holds]
 
 
 def _step_lists(target: Any) -> list[str]:
@@ -109,15 +127,17 @@ def _length_method(scheduler: Any) -> str:
     return next(names, "")
 
 
+def _told(method: Any) -> list[str]:
+    """The arguments that `step` or `step_update` asks for: the epoch or update to come, and a metric."""
+    options = inspect.signature(method).parameters.values()
+    required = (o.name for o in options if o.default is o.empty and o.kind is o.POSITIONAL_OR_KEYWORD)
+    metrics = (option.name for option in options if option.name in _METRICS)
+    return [name for name in dict.fromkeys([*required, *metrics]) if name != "self"]
+
+
 def _call_with_clock(method: Any, count: int) -> None:
-    """Calls `step` or `step_update` with what it asks for: the epoch or update to come, and a metric."""
-    arguments: dict[str, Any] = {}
-    for name, option in inspect.signature(method).parameters.items():
-        if name in ("metric", "metrics", "loss"):
-            arguments[name] = 1 + 1 / min(count, 4)  # it improves three times, then stays on a plateau
-        elif option.default is option.empty and option.kind is option.POSITIONAL_OR_KEYWORD:
-            arguments[name] = count
-    method(**arguments)
+    metric = 1 + 1 / min(count, 4)  # it improves three times, then stays on a plateau
+    method(**{name: metric if name in _METRICS else count for name in _told(method)})
 
 
 def advance(scheduler: Any, step: int) -> bool:

@@ -43,7 +43,7 @@ _VARIATIONS = [
     Variation(
         "finite",
         "zero-gradient",
-        "with a zero gradient",
+        "with a zero gradient and the default options",
         "",
         "Give an ε that the dtype can hold (1e-4 in float16), or keep the parameters in float32. In float32, "
         "set the gradient of an unused parameter to None.",

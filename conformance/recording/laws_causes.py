@@ -48,6 +48,7 @@ def causes(results: Results) -> list[Cause]:
         broken = [f for f in on_paths if f.answer == BROKEN and f.path not in explained]
         # An ε that the dtype cannot hold is one behaviour, although some kernels compute in a wider type.
         as_one = law == "finite" or all(finding.answer == BROKEN for finding in on_paths)
+        as_one = as_one or any(finding.path == "default" for finding in broken)
         only_on = () if as_one else tuple(finding.path for finding in broken)
         if broken:
             target = results.targets.get(name) or Target("optimizer", "")
@@ -62,7 +63,9 @@ def _behaviour(finding: Finding, target: Target, only_on: tuple[str, ...]) -> _B
     # What half precision does is the framework's doing, whichever library's optimizer it is.
     package = target.framework if finding.dtype != "float32" else target.library or target.framework
     method = str(events.get("resume", ""))
-    return _Behaviour(package, target.kind, finding.case.name, variations, method, symptom, finding.dtype, only_on)
+    return _Behaviour(
+        package, target.kind, finding.case.name, variations, method, symptom, finding.dtype, only_on
+    )
 
 
 def _symptom(finding: Finding) -> str:

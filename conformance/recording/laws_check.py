@@ -49,16 +49,19 @@ class _PathCheck:
             if law != "finite":
                 variations = [variation for variation in VARIATIONS.values() if variation.law == law]
                 self.note([ruling for each in variations for ruling in self.rulings(each, size, featured)])
-        if is_optimizer and not self.path.traced:
-            half = laws_pairs.in_half_precision(size)
-            self.note(self.in_half_precision(half))
-        for dtype in ("float32", "float16", *(() if self.is_brief else ("bfloat16",))) if is_optimizer else ():
+        if is_optimizer and not self.path.traced and (self.player.subject.is_own or not self.path.slow):
+            self.note(self.in_half_precision(laws_pairs.in_half_precision(size)))
+        for dtype in (
+            ("float32", "float16", *(() if self.is_brief else ("bfloat16",))) if is_optimizer else ()
+        ):
             self.note([self.finite(size, dtype)])
 
     def sizes(self) -> list[Size]:
         """Tried in turn, because some optimizers take only matrices."""
         if self.info.kind == "schedule":
-            return [replace(laws_pairs.SCHEDULE, resume_points=(5,)) if self.is_brief else laws_pairs.SCHEDULE]
+            return [
+                replace(laws_pairs.SCHEDULE, resume_points=(5,)) if self.is_brief else laws_pairs.SCHEDULE
+            ]
         if self.is_brief:
             return [laws_pairs.BRIEF, replace(laws_pairs.BRIEF, shapes=[[2, 2], [1, 3]])]
         return [laws_pairs.USUAL, laws_pairs.MATRICES]
@@ -126,6 +129,11 @@ class _PathCheck:
 
         if pair.variation.law == "groups" and not agree(laws_pairs.alone(plain), plain):
             return "It couples its tensors by design: they train otherwise together than apart."
+        groups = pair.varied.own_groups
+        if any(self.info.rate in group for group in groups) and not agree([plain], pair.varied):
+            apart = zip(laws_pairs.alone(plain), groups, strict=True)
+            if agree([replace(one, own_groups=[group]) for one, group in apart], pair.varied):
+                return "It sets a group's learning rate against the constructor's, by design."
         if pair.variation.law != "complex":
             return ""
         parts = pair.plain[0]
@@ -148,7 +156,9 @@ class _PathCheck:
 
     def finite(self, size: Size, dtype: str) -> Ruling:
         """The one law that needs no second run, unless it is broken."""
-        moving = self.plain(replace(size, steps=1) if self.is_brief else size, options.required(self.info), dtype)
+        moving = self.plain(
+            replace(size, steps=1) if self.is_brief else size, options.required(self.info), dtype
+        )
         pair = Pair(_ZERO_GRADIENT, [moving], laws_pairs.with_zero_gradient(moving))
         try:
             rows = self.player.rows(pair.varied)
@@ -198,7 +208,13 @@ class _PathCheck:
             for name, value in varied.options.items()
             if name not in unremarkable
         }
-        events: dict[str, Any] = {"variations": [each.pair.variation.name for each in broken]}
+        # One script shows every layout, so they are told together where they go wrong in the same way.
+        first = varied.options, bool(broken[0].failure)
+        alike = [each for each in broken if (each.pair.varied.options, bool(each.failure)) == first]
+        told = alike if variation.law == "layout" else broken[:1]
+        events: dict[str, Any] = {"variations": [each.pair.variation.name for each in told]}
+        if self.info.conventions:
+            events["conventions"] = self.info.conventions
         if variation.law == "resume":
             events["resume"] = varied.resume
         return Case(variation.law, needed, events)

@@ -113,7 +113,9 @@ def _own_options(variation: Variation, info: Info, plain: Scenario) -> Iterator[
 def alone(plain: Scenario) -> list[Scenario]:
     """A run for each tensor by itself."""
     ends = np.cumsum([math.prod(shape) for shape in plain.shapes])[:-1]
-    parts = zip(np.split(plain.theta0, ends), np.split(plain.gradients, ends, axis=1), plain.shapes, strict=True)
+    parts = zip(
+        np.split(plain.theta0, ends), np.split(plain.gradients, ends, axis=1), plain.shapes, strict=True
+    )
     return [replace(plain, theta0=theta0, gradients=rows, shapes=[shape]) for theta0, rows, shape in parts]
 
 
