@@ -3,10 +3,9 @@
 No verdict reads this. It is only what the measured answers are held against.
 """
 
-import re
 from dataclasses import dataclass
 
-from optconform.reports.model import Finding, Results
+from optconform.reports.model import LAW, Finding, Results
 
 _SGD = {"family": "sgd", "nesterov": "stored"}
 _ADAM = {"family": "adam", "bias-correction": "both", "epsilon": "outside-root"}
@@ -59,19 +58,29 @@ _BY_PREFIX = {
 DOCUMENTED = {f"{prefix}.{name}": own for prefix, table in _BY_PREFIX.items() for name, own in table.items()}
 
 
+def laws_of(target: str) -> list[str]:
+    """The laws that a documented target can be asked."""
+    if not target.startswith("torch."):
+        return ["finite", "resume"]
+    return ["finite", "resume", "gradient", "layout", "groups", "maximize", "tensor-rate", "complex"]
+
+
 @dataclass(frozen=True)
 class Fault:
     """An upstream fault."""
 
     name: str
     target: str
-    where: str
-    """A pattern for `path dtype trait` of the findings that show it."""
+    package: str
     release: str
-    """The start of the version in which it was seen. In another, it may be fixed."""
+    """The start of the version of `package` in which it was seen. In another, it may be fixed."""
     reason: str
-    package: str = "torch"
-    """Whose version that is."""
+    kind: str
+    """This and the rest say which findings show it."""
+    case: str = ""
+    paths: tuple[str, ...] = ()
+    """Empty for any."""
+    dtypes: tuple[str, ...] = ()
 
     def is_expected(self, results: Results) -> bool:
         """Whether the target runs on that release. `tf.keras` may be Keras 3, or tf-keras."""
@@ -80,43 +89,92 @@ class Fault:
         return results.environments[0].versions[self.package].startswith(f"{self.release}.")
 
     def covers(self, finding: Finding) -> bool:
-        return finding.target == self.target and bool(
-            re.fullmatch(self.where, f"{finding.path} {finding.dtype} {finding.trait}")
+        return (
+            (finding.target, finding.kind, finding.case.name) == (self.target, self.kind, self.case)
+            and (not self.paths or finding.path in self.paths)
+            and (not self.dtypes or finding.dtype in self.dtypes)
         )
 
+
+_TORCH, _KERAS_3 = ("torch", "2.13"), ("keras", "3.16")
+_EPSILON_UNDERFLOWS = {
+    _TORCH: [f"torch.optim.{name}" for name in ("Adam", "AdamW", "NAdam", "Adamax", "RMSprop", "Adagrad")],
+    _KERAS_3: ["tf.keras.optimizers.Adamax", "keras.optimizers.Adamax"],
+    ("tensorflow", "2.22"): ["tf.compat.v1.train.AdamOptimizer", "tf.compat.v1.train.AdadeltaOptimizer"],
+    ("optax", "0.2"): [f"optax.{name}" for name in _BY_PREFIX["optax"] if name not in ("sgd", "lion")],
+}
 
 FAULTS = [
     Fault(
         "fused-half",
         "torch.optim.SGD",
-        r"fused b?float16 confirmation",
-        "2.13",
+        *_TORCH,
         "In half precision the fused CPU kernel leaves whole blocks of 16 elements unmoved (pytorch#191763).",
+        kind="confirmation",
+        paths=("fused",),
+        dtypes=("bfloat16", "float16"),
     ),
     Fault(
         "fused-first-step-skipped",
         "torch.optim.SGD",
-        r"fused \w+ overflow-step:first-step",
-        "2.13",
+        *_TORCH,
         "If loss scaling skips the first fused step, the next one reads a velocity that was never written.",
+        kind="overflow-step",
+        case="first-step",
+        paths=("fused",),
     ),
     Fault(
         "foreach-nesterov",
         "torch.optim.SGD",
-        r"foreach \w+ inputs",
-        "2.13",
+        *_TORCH,
         "The foreach Nesterov step adds the velocity into the gradient.",
+        kind="inputs",
+        paths=("foreach",),
     ),
     *(
         Fault(
             "repeated-indices",
             f"{prefix}.optimizers.{name}",
-            r"(default|function|tensorflow.*) \w+ sparse-repeats",
-            "3.16",
+            *_KERAS_3,
             "On TensorFlow, Keras 3 squares the slices of a repeated sparse index one by one.",
-            package="keras",
+            kind="sparse-repeats",
+            paths=("default", "function", "tensorflow", "tensorflow-function"),
         )
         for prefix in ("tf.keras", "keras")
         for name in ("Adam", "AdamW", "Nadam", "RMSprop", "Adagrad", "Adadelta")
+    ),
+    *(
+        Fault(
+            "fused-layout",
+            f"torch.optim.{name}",
+            *_TORCH,
+            "The fused CPU kernel pairs elements by their place in memory, whatever each tensor's strides.",
+            kind=LAW,
+            case="layout",
+            paths=("fused",),
+        )
+        for name in ("SGD", "Adam", "AdamW", "Adagrad")
+    ),
+    Fault(
+        "state-cast-on-loading",
+        "torch.optim.NAdam",
+        *_TORCH,
+        "`load_state_dict` casts `mu_product` to the parameter's dtype (pytorch#43706).",
+        kind=LAW,
+        case="resume",
+        dtypes=("bfloat16",),
+    ),
+    *(
+        Fault(
+            "float16-epsilon",
+            target,
+            *release,
+            "The default ε is too small for float16, so a zero gradient gives NaN, or the step is refused.",
+            kind=LAW,
+            case="finite",
+            dtypes=("float16",),
+        )
+        for release, targets in _EPSILON_UNDERFLOWS.items()
+        for target in targets
     ),
 ]

@@ -34,7 +34,7 @@ def optconform_results(request: pytest.FixtureRequest) -> Results:
     )
     targets = sorted({item.callspec.params["target"] for item in users})  # type: ignore[attr-defined]
     option = request.config.getoption
-    settings = Settings(option("--optconform-python"), option("--optconform-with"), record=False)
+    settings = Settings(option("--optconform-python"), option("--optconform-with"), record=False, laws=True)
     try:
         results = measure(installed(targets, settings) or targets, settings, remembered=targets)
         problems = results.problems

@@ -1,10 +1,13 @@
 """The suite that `pytest --pyargs optconform` runs: each optimizer against what its framework documents."""
 
 import pytest
+from msgspec.structs import replace
 
-from optconform.documented import DOCUMENTED, FAULTS, Fault
+from optconform.documented import DOCUMENTED, FAULTS, Fault, laws_of
+from optconform.recording import laws_causes
+from optconform.recording.laws import BROKEN
 from optconform.reports.lookup import Lookup
-from optconform.reports.model import AGREEMENT, Finding, Results
+from optconform.reports.model import AGREEMENT, LAW, Finding, Results
 
 _MOMENTUM = [target for target, answers in DOCUMENTED.items() if answers["family"] == "sgd"]
 
@@ -43,7 +46,7 @@ def test_rule_predicts_a_long_run(optconform_results: Results, target: str, dtyp
 
 @pytest.mark.parametrize("target", DOCUMENTED)
 def test_no_new_fault(optconform_results: Results, target: str) -> None:
-    findings = _apart_from_known_faults(optconform_results, target)
+    findings = [f for f in _apart_from_known_faults(optconform_results, target) if f.kind != LAW]
     lookup = Lookup(optconform_results)
     known = {
         f.question
@@ -56,6 +59,19 @@ def test_no_new_fault(optconform_results: Results, target: str) -> None:
         if (set(finding.about) - known if finding.kind == AGREEMENT else lookup.is_fault(finding))
     ]
     assert not wrong, _told(wrong)
+
+
+@pytest.mark.parametrize(
+    ("target", "law"),
+    [(target, law) for target in DOCUMENTED for law in laws_of(target)],
+)
+def test_law(optconform_results: Results, target: str, law: str) -> None:
+    if not any((f.kind, f.case.name) == (LAW, law) for f in _findings(optconform_results, target)):
+        pytest.skip("this release cannot express it")
+    new = _apart_from_known_faults(optconform_results, target)
+    broken = [f for f in new if (f.kind, f.case.name, f.answer) == (LAW, law, BROKEN)]
+    causes = laws_causes.causes(replace(optconform_results, findings=broken))
+    assert not broken, "\n".join(cause.title for cause in causes)
 
 
 @pytest.mark.parametrize(

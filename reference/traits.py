@@ -187,6 +187,11 @@ TRAITS = {
     "family": Trait("Which family of update rules does it follow?", {}),
     "default": Trait("What is the option's value when none is given?", {}),
     "recording": Trait("What trajectory does it take?", {}),
+    "law": Trait(
+        "Do two runs that must agree, whatever the algorithm, take the same steps?",
+        {"holds": "they agree", "broken": "they differ by more than rounding and chance explain"},
+        faults=("broken",),
+    ),
     "path-agreement": Trait(
         "Does this path compute what the target's first path does?",
         {"agrees": "the same answers and recordings", "disagrees": "the result depends on the path"},

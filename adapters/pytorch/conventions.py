@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from .. import signatures
+from ..scenario import Unsupported
 
 STAND_INS = {"base_optimizer": "functools.partial(torch.optim.SGD, lr=0.125, momentum=0.5)"}
 _WRAPPED = ("optimizer", "base_optimizer", "inner_optimizer", "base")

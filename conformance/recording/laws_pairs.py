@@ -35,6 +35,8 @@ SCHEDULE = Size([], 16, (1, 3, 4, 5, 9))
 _HALF_WIDTH = 16
 """In half precision a small error shows only where it changes a rounding, so that takes more elements."""
 _COMPLEX_SHAPES = [[2, 2, 2], [2, 2]]
+_STATEFUL = ("amsgrad", "centered", "use_ema", "gradient_accumulation_steps")
+"""The options that add to the state, which even a slow path is resumed with."""
 _GROUP_OPTIONS = {"weight_decay": 0.25, "momentum": 0.75, "betas[0]": 0.75, "eps": 0.03125}
 
 
@@ -55,8 +57,8 @@ def usual_options(info: Info) -> dict[str, Any]:
 
 def features(info: Info, path: Path) -> list[dict[str, Any]]:
     """The options that turn on another piece of code, each with those that it needs."""
-    flags = [name for name in options.settable(info) if isinstance(info.options[name], bool)]
-    names = dict.fromkeys([*options.STATEFUL, *([] if path.slow else flags)])
+    flags = [name for name, default in info.options.items() if isinstance(default, bool)]
+    names = dict.fromkeys([*_STATEFUL, *([] if path.slow else flags)])
     names.pop("maximize", None)  # it has a law of its own
     return [chosen for name in names if name in (chosen := options.ordinary(info, name))]
 

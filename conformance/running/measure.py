@@ -10,9 +10,9 @@ from optconform.gate.difference import agreements
 from optconform.probing import identify, schedules
 from optconform.probing.probes import REVISIONS
 from optconform.probing.roles import HYPERPARAMETERS
-from optconform.recording import recorder
+from optconform.recording import laws_check, recorder
 from optconform.reference.traits import TRAITS
-from optconform.reports.model import MEASURED, NO_HARDWARE, Environment, Finding, Results, Target, Trait
+from optconform.reports.model import LAW, MEASURED, NO_HARDWARE, Environment, Finding, Results, Target, Trait
 
 from . import interpreter, selection
 from .notes import Notes
@@ -38,6 +38,8 @@ def examine(subject: Subject, settings: Settings, baseline: Results | None = Non
             own_rate = identify.identify(subject, notes, settings.seed).schedules == "own"
         if settings.record:
             recorder.record(subject, notes, own_rate, baseline)
+        if settings.record or settings.laws:
+            laws_check.check(subject, notes)
     except CannotMeasure as error:
         notes.problems.append(f"{subject.name}: {error}.")
     notes.problems[:0] = [f"{subject.name}: {failure}" for failure in subject.interruptions]
@@ -83,7 +85,9 @@ def gather(measured: Sequence[Measured], python: str, patterns: Sequence[str]) -
         results.exhibits += notes.exhibits
         results.problems += notes.problems
         results.skipped += notes.skipped
-    results.findings += agreements(results.findings, results.recordings, first_paths)
+    results.findings += agreements(
+        [f for f in results.findings if f.kind != LAW], results.recordings, first_paths
+    )
     results.findings.sort(key=lambda finding: finding.key)
     results.recordings = dict(sorted(results.recordings.items()))
 

@@ -20,6 +20,8 @@ class Settings:
     """Of the confirmation run."""
     record: bool = True
     """Whether to make recordings, which only a comparison needs."""
+    laws: bool = False
+    """Whether to check the laws even without recordings."""
     progress: Callable[[str], None] = lambda _: None
     idle: Callable[[], None] = lambda: None
     """Called when a core has no more to measure, to get on with something else."""

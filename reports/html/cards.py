@@ -11,8 +11,8 @@ from markupsafe import Markup
 from .. import phrases, story, summary
 from ..families import Topic
 from ..lookup import Lookup, anchor
-from ..model import AGREEMENT, Cause, Change, Finding, Gap
-from ..repro import scripts
+from ..model import AGREEMENT, LAW, Cause, Change, Finding, Gap
+from ..repro import laws, scripts
 from . import figures
 
 _VISIBLE = 0.05
@@ -83,6 +83,8 @@ class Evidence:
         if not (self.gap or self.is_about_inputs or self.finding.failure):
             return "", "these results hold no numbers to compare with"
         try:
+            if self.finding.kind == LAW and self.finding.answer == "broken":
+                return laws.script(self.lookup, self.finding), ""
             text = scripts.script(
                 self.lookup, self.finding, self.gap, self.expected_side, self.is_about_inputs
             )

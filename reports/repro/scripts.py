@@ -29,6 +29,7 @@ _UNSTORED: dict[str, Any] = {
 _TEMPLATES = {
     "torch": "torch",
     "optax": "optax",
+    "mlx": "mlx",
     "keras": "keras",
     "tf_keras": "keras",
     "tensorflow": "keras",
@@ -99,6 +100,8 @@ def script(
         if target.kind == "optimizer":
             values |= _numbers(values, is_elementwise=bool(target.family) and finding.kind != "recording")
         text = code.templates.get_template(f"{values['library']}-{target.kind}.py.jinja").render(values)
+    except jinja2.TemplateNotFound:
+        raise Inexpressible("the report writes none for this framework") from None
     except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError, jinja2.UndefinedError):
         raise Inexpressible("its stored scenario is not one that this optconform can read") from None
     if len(text) > _LONGEST:
