@@ -1,44 +1,64 @@
-"""What each path is called by the people who use it. Nothing here imports a framework."""
+"""What each path is called by the people who train on it. Nothing here imports a framework."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class PathWords:
-    """A path in a message."""
+class _PathWords:
+    when: str
+    """Completes "it happens …"."""
+    way_out: str = ""
+    """How to leave the path, as a sentence."""
+    note: str = ""
+    """A sentence for those who are on it without having chosen it."""
 
-    where: str
-    """Completes "parameters stop moving …"."""
-    avoid: str = ""
-    """Completes "To avoid it, …"."""
 
+_GPU_DEFAULT = "On a GPU, torch takes `foreach` by default."
+_FIT_COMPILES = "`model.fit` runs its steps in this way."
+_RUN_EAGERLY = "Compile the model with `run_eagerly=True`."
+_NO_XLA = "Compile the model with `jit_compile=False`."
+_OTHER_BACKEND = "Keep to one backend, and expect other results on another."
 
-_FUNCTION = PathWords("under `tf.function`, as in `fit`", "compile the model with `run_eagerly=True`")
 _WORDS = {
-    "default": PathWords("by default"),
-    "foreach": PathWords("with `foreach=True` (the default on a GPU)", "pass `foreach=False`"),
-    "fused": PathWords("with `fused=True`", "pass `fused=False`"),
-    "compile": PathWords("under `torch.compile`", "leave the optimizer's step out of `torch.compile`"),
-    "cuda": PathWords("on a GPU", "pass `foreach=False`"),
-    "cuda-single": PathWords("on a GPU with `foreach=False`"),
-    "cuda-fused": PathWords("on a GPU with `fused=True`", "pass `fused=False`"),
-    "function": _FUNCTION,
-    "xla": PathWords("with `jit_compile=True`", "pass `jit_compile=False`"),
-    "fit": PathWords("under `fit`"),
-    "graph": PathWords("in a graph session"),
-    "jit": PathWords("under `jax.jit`"),
-    "tensorflow": PathWords("on the TensorFlow backend"),
-    "tensorflow-function": PathWords("on the TensorFlow backend under `fit`"),
-    "jax": PathWords("on the JAX backend"),
-    "jax-jit": PathWords("on the JAX backend under `fit`"),
-    "torch": PathWords("on the torch backend"),
+    "default": _PathWords("in eager execution"),
+    "foreach": _PathWords("with `foreach=True`", "Use `foreach=False`.", _GPU_DEFAULT),
+    "fused": _PathWords("with `fused=True`", "Use `fused=False`."),
+    "compile": _PathWords("under `torch.compile`", "Leave `optimizer.step` out of what you compile."),
+    "cuda": _PathWords("on CUDA", "Use `foreach=False`.", _GPU_DEFAULT),
+    "cuda-single": _PathWords("on CUDA with `foreach=False`"),
+    "cuda-fused": _PathWords("on CUDA with `fused=True`", "Use `fused=False`."),
+    "function": _PathWords("under `tf.function`", _RUN_EAGERLY, _FIT_COMPILES),
+    "xla": _PathWords("under XLA", _NO_XLA),
+    "fit": _PathWords("under `model.fit`", _RUN_EAGERLY),
+    "graph": _PathWords("in a TF v1 graph"),
+    "jit": _PathWords("under `jax.jit`"),
+    "tensorflow": _PathWords("on the TensorFlow backend", _OTHER_BACKEND),
+    "tensorflow-function": _PathWords("on the TensorFlow backend", _OTHER_BACKEND),
+    "jax": _PathWords("on the JAX backend", _OTHER_BACKEND),
+    "jax-jit": _PathWords("on the JAX backend", _OTHER_BACKEND),
+    "torch": _PathWords("on the torch backend", _OTHER_BACKEND),
 }
-USUAL_PATHS = ("default", "tensorflow")
-"""Those that a target takes when nothing is asked for."""
 
 
-def words(path: str) -> PathWords:
-    """The words for a path, another package's included."""
-    return _WORDS.get(path, PathWords(f"on the path `{path}`"))
+def _words(names: Iterable[str]) -> list[_PathWords]:
+    """Another package's adapter may have paths of its own."""
+    return [_WORDS.get(name) or _PathWords(f"on the path `{name}`") for name in names]
+
+
+def when(names: Iterable[str]) -> str:
+    """Returns the phrase for being on any of these paths."""
+    return " or ".join(dict.fromkeys(each.when for each in _words(names)))
+
+
+def way_out(names: Iterable[str]) -> str:
+    """Returns how to leave all of these paths; empty if there is no way."""
+    ways = list(dict.fromkeys(each.way_out for each in _words(names) if each.way_out))
+    return _RUN_EAGERLY if _RUN_EAGERLY in ways else " ".join(ways)
+
+
+def notes(names: Iterable[str]) -> str:
+    """Returns who is on these paths without having chosen them."""
+    return " ".join(dict.fromkeys(each.note for each in _words(names) if each.note))

@@ -15,7 +15,7 @@ from optconform.reports.model import Comparison, Results
 from . import output
 from .errors import BadInput, CannotMeasure
 from .gate import compare as gate
-from .gate import waivers
+from .gate import concerns, upgrades, waivers
 from .probing.roles import HYPERPARAMETERS
 from .running import interpreter, selection, selfcheck
 from .running.measure import measure, measure_object, traits
@@ -43,7 +43,15 @@ def run(
     labels = [getattr(thing, "__name__", type(thing).__name__) for thing in objects]
     for index, (thing, label) in enumerate(zip(objects, labels, strict=True)):
         runs.append(measure_object(label + f"#{index + 1}" * (labels.count(label) > 1), thing, chosen))
-    return files.merge(runs)
+    return merge(runs)
+
+
+def merge(runs: Sequence[Results]) -> Results:
+    """Several runs as one, with what needs attention and what differs between their releases."""
+    results = files.merge(runs)
+    results.concerns = concerns.of(results)
+    results.upgrades = upgrades.of(results)
+    return results
 
 
 def assert_follows(target: Any, **expected: str) -> None:
@@ -126,6 +134,7 @@ def _waivers(path: Path | None, beside: Path) -> list[waivers.Waiver]:
 def diff(old: Path, new: Path, waiver_file: Path | None = None) -> Comparison:
     """Compares two results files or baselines."""
     then, now = _one_run(old), _one_run(new)
+    now.concerns = concerns.of(now)
     now.problems += [f"{old} is from an incomplete run: {problem}" for problem in then.problems]
     return gate.compare(then, now, _waivers(waiver_file, old))
 

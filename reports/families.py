@@ -8,6 +8,7 @@ from .lookup import Lookup
 from .model import AGREEMENT, MEASURED, Finding
 
 _NOT_TRAITS = ("recording", "law", "family", "shape", "load", "path", "confirmation", AGREEMENT)
+_OF_FLOAT64 = ("arithmetic", "hyperparameter-precision")
 _MOST_USED = ("sgd", "adam", "rmsprop")
 
 
@@ -17,10 +18,19 @@ class Topic:
 
     title: str
     findings: list[Finding]
+    is_of_schedule: bool = False
 
     @property
     def is_default(self) -> bool:
         return self.findings[0].kind == "default"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it bears on ordinary training, and not only on one case or on float64."""
+        first = self.findings[0]
+        return self.is_default or (
+            first.kind not in _OF_FLOAT64 and (self.is_of_schedule or not first.case.name)
+        )
 
     @property
     def answers(self) -> dict[str, list[Finding]]:
@@ -63,7 +73,7 @@ def families(lookup: Lookup) -> list[Family]:
             found.append(_family(phrases.family(name), own, _traits(own) + _defaults(lookup, own)))
     for shape, own in sorted(by_shape.items()):
         by_kind = summary.grouped(own, lambda finding: finding.kind)
-        topics = [Topic(phrases.subject(kind), each) for kind, each in sorted(by_kind.items())]
+        topics = [Topic(phrases.subject(kind), each, True) for kind, each in sorted(by_kind.items())]
         found.append(_family(f"{shape.capitalize()} schedules", own, topics))
     return found
 
@@ -89,5 +99,8 @@ def _defaults(lookup: Lookup, findings: Sequence[Finding]) -> list[Topic]:
     """A topic for each hyperparameter of the formula, whatever each framework calls it."""
     roles = lookup.results.roles
     defaults = [finding for finding in findings if finding.kind == "default" and finding.case.name in roles]
-    by_role = summary.grouped(defaults, lambda finding: roles[finding.case.name])
+    # Keras also takes `lr`, as an old name that is off by default.
+    defaults.sort(key=lambda finding: finding.answer != "off")
+    once = {(f.target, f.environment, roles[f.case.name]): f for f in defaults}
+    by_role = summary.grouped(once.values(), lambda finding: roles[finding.case.name])
     return [Topic(f"default {role}", own) for role, own in sorted(by_role.items())]

@@ -96,7 +96,12 @@ def share(size: float, whole: str = "the update") -> str:
         return f"{float(f'{size:.2g}'):,.7g} times {whole}"
     if 100 * size < _SMALLEST_PERCENTAGE:
         return f"less than {_SMALLEST_PERCENTAGE}% of {whole}"
-    return f"{float(f'{100 * size:.2g}'):g}% of {whole}"
+    return f"{percentage(size)} of {whole}"
+
+
+def percentage(size: float) -> str:
+    """Returns a share to two digits, as in "4.1%"."""
+    return f"{float(f'{100 * size:.2g}'):,.7g}%"
 
 
 def values(gap: Gap) -> tuple[str, str]:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from . import families, rules, summary
+from . import families, phrases, rules, summary
 from .lookup import Lookup
-from .model import Cause, Comparison, Results, Upgrade
+from .model import Cause, Comparison, Finding, Results, Upgrade
 
 Tone = Literal["good", "warn", "bad", "plain"]
 
@@ -164,11 +164,14 @@ def details(cause: Cause) -> list[str]:
 
 def _item(cause: Cause) -> Item:
     targets = _targets(cause)
-    lines = [*details(cause), cause.affects]
-    if len(targets) > 4:
-        lines.append(f"Targets: {summary.few(sorted(targets), 24)}")
-    lines.append(f"Reason: {cause.waiver}" if cause.waiver else cause.advice)
-    return Item(cause.title, [line for line in lines if line], targets)
+    labelled = {
+        "Affects": cause.affects,
+        "Targets": summary.few(sorted(targets), 24) if len(targets) > 4 else "",
+        "Reason": cause.waiver,
+        "To do": "" if cause.waiver else cause.advice,
+    }
+    lines = [f"{label}: {text}" for label, text in labelled.items() if text]
+    return Item(cause.title, details(cause) + lines, targets)
 
 
 def _of_comparison(comparison: Comparison) -> list[Section]:
@@ -219,14 +222,12 @@ def _contrasts(lookup: Lookup) -> Iterator[Item]:
     """The plain traits and the defaults on which members of a family differ."""
     for family in families.families(lookup):
         for topic in family.topics:
-            answers = topic.answers
-            by_target = {frozenset(finding.target for finding in own) for own in answers.values()}
-            if len(by_target) < 2 or any(lookup.is_fault(own[0]) for own in answers.values()):
-                continue
-            lines = []
-            for answer, own in answers.items():
-                rivals = [finding for other in answers.values() if other is not own for finding in other]
-                lines.append(
-                    f"{summary.few(lookup.holders(own, rivals))}: {lookup.meaning(own[0]) or answer}"
-                )
-            yield Item(topic.title, lines)
+            answers = list(topic.answers.values())
+            is_by_target = len({frozenset(finding.target for finding in own) for own in answers}) > 1
+            if topic.is_plain and is_by_target and not any(lookup.is_fault(own[0]) for own in answers):
+                yield Item(topic.title, [_held_answer(lookup, own, answers) for own in answers])
+
+
+def _held_answer(lookup: Lookup, own: list[Finding], answers: list[list[Finding]]) -> str:
+    rivals = [finding for other in answers if other is not own for finding in other]
+    return f"{summary.few(lookup.holders(own, rivals))}: {lookup.meaning(own[0]) or phrases.outcome(own[0])}"

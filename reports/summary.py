@@ -1,5 +1,6 @@
 """Counts, lists, numbers and versions as words."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TypeVar
@@ -48,6 +49,11 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
+
+
+def natural_order(words: Iterable[str]) -> list[str]:
+    """Returns a key under which version 2.9 comes before 2.10."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(9), word) for word in words]
 
 
 def releases(results: Results) -> list[str]:

@@ -39,7 +39,6 @@ def say(console: Console, text: str = "", style: str = "", first: str = "", rest
                 console.width,
                 initial_indent=first,
                 subsequent_indent=rest,
-                break_long_words=False,
                 break_on_hyphens=False,
             )
         console.print(Text(wrapped, style), soft_wrap=True)

@@ -73,11 +73,10 @@ def diff(old: Path, new: Path, out: Path, waivers: Path | None) -> int:
 def report(files: tuple[Path, ...], out: Path) -> int:
     """Merge results files into one report, by version."""
     from optconform import api, output
-    from optconform.reports.files import merge
 
     if os.name == "nt":  # whose shells expand no globs
         files = tuple(Path(match) for file in files for match in sorted(glob.glob(str(file))) or [str(file)])
-    results = merge([api.load(file) for file in files])
+    results = api.merge([api.load(file) for file in files])
     output.prepare(out)
     return finish(out, results, None, 3 if results.problems else 0, *files)
 

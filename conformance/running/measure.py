@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from optconform.errors import BadInput, CannotMeasure
+from optconform.gate import concerns
 from optconform.gate.difference import agreements
 from optconform.probing import identify, schedules
 from optconform.probing.probes import REVISIONS
@@ -124,6 +125,7 @@ def measure(
     results.problems = [*problems, *sorted(set(pool.problems)), *results.problems]
     results.skipped = sorted({*skipped, *results.skipped})
     results.requested_paths = sorted(settings.paths)
+    results.concerns = concerns.of(results)
     return results
 
 

@@ -77,12 +77,3 @@ def refusals(lookup: Lookup) -> list[Refusal]:
     by_reason = summary.grouped(refused, lambda finding: finding.detail[:140] or phrases.outcome(finding))
     found = [Refusal(reason, findings) for reason, findings in by_reason.items()]
     return sorted(found, key=lambda each: (each.findings[0].failure != NO_HARDWARE, -len(each.findings)))
-
-
-def unexercised(lookup: Lookup) -> dict[tuple[str, str], list[str]]:
-    """Returns the targets for each option that could not be exercised, by the option and the reason."""
-    found: dict[tuple[str, str], list[str]] = {}
-    for name, target in lookup.results.targets.items():
-        for option, reason in target.coverage.missed.items():
-            found.setdefault((option, reason), []).append(name)
-    return found

@@ -1,6 +1,5 @@
 """Each family's table of traits and defaults, with a column for each framework and release."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -55,7 +54,7 @@ def _matrix(lookup: Lookup, family: families.Family) -> Matrix:
     by_place = summary.grouped(
         family.members, lambda member: (_origin(lookup, member[0]), lookup.release(*member))
     )
-    places = sorted(by_place, key=_natural_order)
+    places = sorted(by_place, key=summary.natural_order)
     columns = []
     for origin, release in places:
         names = list(dict.fromkeys(target for target, _ in by_place[origin, release]))
@@ -97,11 +96,6 @@ def _origin(lookup: Lookup, name: str) -> str:
 def _short(lookup: Lookup, name: str) -> str:
     """A target's name under its heading."""
     return lookup.results.targets[name].attribute or name.removeprefix(_origin(lookup, name) + ".")
-
-
-def _natural_order(words: Sequence[str]) -> list[str]:
-    """A key under which version 2.9 comes before 2.10."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(9), word) for word in words]
 
 
 def _entries(lookup: Lookup, findings: Sequence[Finding], tones: dict[str, str]) -> Iterator[Entry]:

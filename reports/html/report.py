@@ -84,7 +84,6 @@ def _view(told: story.Story, lookup: Lookup, comparison: Comparison | None, most
         "matrices": matrix.matrices(lookup),
         "ledger_of": functools.partial(ledger.lines, lookup),
         "refusals": ledger.refusals(lookup),
-        "unexercised": ledger.unexercised(lookup),
     }
 
 
