@@ -37,6 +37,9 @@ class Miniature:
     tensors: list[int] = field(default_factory=list)
     """The tensor of `Recipe.tensors` that each small one stands for."""
     first_updates: FirstUpdates | None = None
+    unscheduled: Any = None
+    """`target` at its peak rate, if there is such a thing. The gate then measures the rule on this one, so
+    that a change of the schedule is not also taken for one of the rule."""
 
 
 @dataclass

@@ -36,6 +36,8 @@ class Tensor:
     layer_class: str = ""
     """The framework's own word for the layer, such as `BatchNorm2d`, where there is one."""
     trainable: bool = True
+    gets_gradient: bool = True
+    """False if a script was seen not to compute one, as for a teacher model."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ class Clip:
     """Indices of `Recipe.tensors`. Empty means all that are trained."""
     order: str = "2"
     """Of the norm: `1`, `2` or `inf`."""
+    each_micro_batch: bool = False
+    """Whether it is applied while gradients accumulate, and not only to their sum."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,8 @@ class Recipe:
     loop: Loop = field(default_factory=Loop)
     stand_in: bool = False
     """Whether the tensors are those of the six-tensor stand-in, and not the user's own."""
+    selects: bool = False
+    """Whether, on the stand-in, the factory picks tensors by name or layer, even if that gave all or none."""
     mistakes: list[Mistake] = field(default_factory=list)
     """`left-out` is added from the groups, so readers need not report it."""
     unread: list[str] = field(default_factory=list)

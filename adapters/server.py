@@ -18,6 +18,7 @@ import numpy as np
 from . import devices, libraries, own
 from .base import Adapter, Run
 from .frameworks import Framework
+from .recipe_server import Readings
 from .scenario import Scenario, Unsupported
 
 CONTROL = "<control>"
@@ -31,6 +32,7 @@ class Server:
         self.in_worker = in_worker
         self.adapters: dict[tuple[str, str], Adapter] = {}
         self.opened: dict[str, tuple[Adapter, Any]] = {}
+        self.readings = Readings(self.adapter)
         self.stage = ""
         self.last_run: Any = None
 
@@ -72,12 +74,18 @@ class Server:
         names = libraries.members(own.load_module(source), pattern, known, self.adapter)
         return [f"{source}:{name}" for name in names]
 
+    def read(self, name: str, frameworks: list[dict[str, Any]], source: Any, horizon: dict[str, int]) -> Any:
+        """The recipe of a script or factory; None for any other target. `open` then gives its miniatures."""
+        return self.readings.report(name, [Framework(**each) for each in frameworks], source, horizon)
+
     def open(self, name: str, frameworks: list[dict[str, Any]], source: Any = None) -> dict[str, Any]:
         """Describes a target. `source` is a user's own: its `file.py:name`, its `.m` file, or the object."""
         known = [Framework(**framework) for framework in frameworks]
         release: dict[str, str] = {}
         if source is None and name not in self.opened:
             self.discover(frameworks[0])
+        elif isinstance(source, dict):
+            self.opened[name] = self.readings.miniature(known, **source)
         elif source == CONTROL:
             self.opened[name] = self.adapter(known[0]), self.adapter(known[0]).control()
         elif isinstance(source, str) and source.endswith(".m"):

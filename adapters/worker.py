@@ -31,26 +31,36 @@ def main() -> None:
     server = importlib.import_module(package + ".server").Server(in_worker=True)
     inbox: queue.SimpleQueue = queue.SimpleQueue()
 
+    runner = importlib.import_module(package + ".watch.runner") if "--script" in sys.argv else None
+
     def listen() -> None:
         try:
             while True:
                 inbox.put(wire.receive(requests))
         finally:
+            if runner:
+                runner.undo_after_exit()
             # The tool has gone, so stop even in the middle of a step that hangs, with all that it started.
             if sys.platform != "win32" and os.getpgrp() == os.getpid():
                 os.killpg(0, signal.SIGKILL)
             os._exit(0)
 
+    def serve() -> None:
+        while True:
+            request, arguments = inbox.get()
+            wire.send(replies, server.handle(request, arguments))
+            if request == "discover":
+                gc.freeze()
+            elif request == "open":
+                gc.collect()  # the last target's graphs and compiled code are few objects, but large
+
     threading.Thread(target=listen, daemon=True).start()
     replies.write(b"\n" + wire.GREETING)
     replies.flush()
-    while True:
-        request, arguments = inbox.get()
-        wire.send(replies, server.handle(request, arguments))
-        if request == "discover":
-            gc.freeze()
-        elif request == "open":
-            gc.collect()  # the last target's graphs and compiled code are few objects, but large
+    if runner:
+        threading.Thread(target=serve, daemon=True).start()
+        runner.obey()
+    serve()
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 
 from .. import signatures
 from ..base import Adapter, Factory, is_a, members
-from ..scenario import REQUIRED, Info, Path, Scenario, model_shapes
-from . import conventions, schedulers
-from .runs import ADD_GROUP, CUDA_PATHS, PATHS, TorchRun, sample_model
+from ..reading import Reading
+from ..recipe import Horizon
+from ..scenario import REQUIRED, STAND_IN_RANKS, Info, Path, Scenario, model_shapes
+from . import conventions, factories, schedulers
+from .runs import ADD_GROUP, CUDA_PATHS, PATHS, TorchRun
 
 _schedulers = torch.optim.lr_scheduler
 
@@ -39,6 +42,8 @@ def _has_groups(target: Any, options: dict[str, Any], rate: str) -> bool:
 
 
 class TorchAdapter(Adapter):
+    last_call: factories.Call | None = None
+
     def versions(self) -> dict[str, str]:
         return {"torch": str(torch.__version__)}
 
@@ -54,12 +59,21 @@ class TorchAdapter(Adapter):
         return super().offers(thing) or conventions.is_optimizer(thing) or schedulers.is_scheduler(thing)
 
     def sample(self, recipe: Factory) -> Any:
-        model = sample_model(2)
-        return recipe(model, list(model.parameters()))[0]
+        if not self.last_call or self.last_call.factory != recipe:  # its own model may be slow to build
+            self.last_call = factories.Call(recipe)
+        return next(iter(self.last_call.returned.optimizers), self.last_call.made)
+
+    def read(self, factory: Factory, horizon: Horizon) -> Reading:
+        self.sample(factory)
+        call, self.last_call = self.last_call, None
+        assert call
+        return factories.read(call, horizon)
 
     def describe(self, target: Any) -> Info:
         if isinstance(target, Factory):
-            blank = Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))
+            ranks = list(getattr(target, "ranks", STAND_IN_RANKS))
+            size = sum(map(math.prod, model_shapes(2, ranks)))
+            blank = Scenario(np.zeros(size), np.zeros((1, size)), model_shapes(2, ranks))
             run = TorchRun(target, blank)
             groups = [group["params"] for group in run.optimizer.param_groups]
             hooks = [
@@ -72,6 +86,7 @@ class TorchAdapter(Adapter):
                 self.paths({}),
                 ["state_dict"],
                 rate="lr",
+                ranks=ranks,
                 events=["backward", "refill"],
                 stepped=run.scheduler is not None,
                 extras=["a step hook"] * any(hooks)

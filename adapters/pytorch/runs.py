@@ -6,7 +6,6 @@ import contextlib
 import copy
 import inspect
 import itertools
-from collections import OrderedDict
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +15,8 @@ from .. import signatures
 from ..base import Run, Sparse
 from ..scenario import CALL_STEP, Scenario, Unsupported
 from . import conventions, storage
+from .factories import sample_model
+from .miniatures import Small
 from .schedulers import advance, through_file
 
 _schedulers = torch.optim.lr_scheduler
@@ -32,36 +33,6 @@ CUDA_PATHS = ("cuda", "cuda-single", "cuda-fused")
 ADD_GROUP = "add_param_group"
 """As an event, it is given the last tensor, which the constructor then is not."""
 _LOSS_SCALE = 8.0
-
-
-def sample_model(width: int) -> Any:
-    nn = torch.nn
-    layers = OrderedDict(
-        hidden=nn.Linear(width, width), norm=nn.LayerNorm(width), output=nn.Linear(width, width)
-    )
-    return nn.Sequential(layers)
-
-
-def _graft(optimizer: Any, params: list[Any]) -> None:
-    """Where a recipe made a model of its own, gives each of `params` the place of its likest tensor."""
-    groups = optimizer.param_groups
-    held = [(param, group) for group in groups for param in group["params"]]
-    if {id(param) for param, _ in held} & set(map(id, params)):
-        return
-
-    def kind(param: Any) -> int:
-        """On a scale of likeness: a weight, a norm's scale, a norm's bias, any other bias."""
-        return 0 if param.ndim > 1 else 4 if (param == 1).all() else 6 if not param.any() else 7
-
-    for group in groups:
-        group["params"] = []
-    states = {id(param): optimizer.state.pop(param, {}) for param, _ in held}
-    for index, (param, wanted) in enumerate(zip(params, (0, 7, 4, 6, 0, 7))):
-        like, group = min(held if index < 4 else held[::-1], key=lambda pair: abs(kind(pair[0]) - wanted))
-        group["params"].append(param)
-        for name, value in copy.deepcopy(states[id(like)]).items():  # some constructors fill the state
-            fits = name != "step" and getattr(value, "shape", None) == like.shape
-            optimizer.state[param][name] = torch.full_like(param, value.max().item()) if fits else value
 
 
 class TorchRun(Run):
@@ -87,11 +58,13 @@ class TorchRun(Run):
     def build(self, tensors: list[np.ndarray]) -> None:
         scenario, self.scheduler = self.scenario, None
         if self.is_recipe:
-            model = sample_model(len(tensors[0])).to(self.device, self.dtype)
-            self.params = list(model.parameters())
-            self.write(tensors)
+            if isinstance(self.target, Small):
+                model, self.params = None, [torch.nn.Parameter(self.tensor(tensor)) for tensor in tensors]
+            else:
+                model = sample_model(len(tensors[0])).to(self.device, self.dtype)
+                self.params = list(model.parameters())
+                self.write(tensors)
             self.optimizer, scheduler = self.target(model, list(self.params))
-            _graft(self.optimizer, self.params)
             self.scheduler = scheduler if scenario.lr is None or scenario.shares else None
         else:
             self.params = storage.parameters(tensors, scenario, self.device, self.resumed)

@@ -12,6 +12,7 @@ import shutil
 import stat
 import sys
 import threading
+import time
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +30,9 @@ NATIVE_WRITERS = [
 
 _WRITES = os.O_WRONLY | os.O_RDWR
 _CACHE = re.compile(r"(^|[\W_])caches?($|[\W_])|__pycache__|torchinductor|\.triton", re.I)
+_CLOCK_TICK = 20_000_000
+"""File times lag the clock by up to this many nanoseconds."""
+_DOWNLOADERS = {"wget", "curl", "git", "aws", "gsutil", "gdown", "kaggle", "scp"}
 _SHELL_WRITERS = {"rm", "rmdir", "mv", "cp", "ln", "tee", "touch", "truncate", "rsync", "del", "rd", "move"}
 
 
@@ -38,9 +42,10 @@ class Guard:
     def __init__(self, folder: str) -> None:
         self.folder, self.home = folder, os.getcwd()
         self.sealed = False
-        self.downloading = False
+        self.downloading = self.is_training = False
         self.covered: set[str] = set()
         """The paths whose present state the journal can already undo."""
+        self.kept: list[str] = []
         self.lock, self.local = threading.RLock(), threading.local()
 
     def install(self) -> None:
@@ -71,12 +76,17 @@ class Guard:
 
     def training_starts(self) -> None:
         """From now on, a new file is an output of the run, and no longer data that it fetched."""
-        self.downloading, self._on_connect = False, lambda *_: None  # type: ignore[method-assign]
+        self.downloading, self.is_training = False, True
 
     def seal(self) -> None:
         """From now on, even new files in caches are removed afterwards."""
-        self.sealed = True
-        self.training_starts()
+        if not self.sealed:
+            self.sealed = True
+            self.training_starts()
+            with self._own_work():
+                self.covered -= set(self.kept)
+                for path in filter(os.path.isfile, self.kept):  # one may be a log that is still open
+                    self._note(Entry("appended", path, number=os.path.getsize(path)))
 
     @contextlib.contextmanager
     def _own_work(self) -> Iterator[None]:
@@ -130,7 +140,8 @@ class Guard:
         if not old or not new or not os.path.lexists(old) or old == new:
             return
         if not os.path.lexists(new) and self._keeps(new) and (old in self.covered or self._keeps(old)):
-            return  # a download takes its final name
+            self._note(Entry("kept", new))  # a download takes its final name
+            return
         self.covered.discard(new)
         if os.path.lexists(new):
             self._save(new, unlinked=True)
@@ -140,7 +151,7 @@ class Guard:
         }
 
     def _on_connect(self, _: Any, address: Any) -> None:
-        if isinstance(address, tuple):
+        if isinstance(address, tuple) and not self.is_training:
             self.downloading = True
 
     def _on_shell(self, command: Any) -> None:
@@ -164,6 +175,13 @@ class Guard:
                 program = ""
             elif not program:
                 program = os.path.basename(word)
+                if (
+                    program in _DOWNLOADERS
+                    and (program != "git" or after == "clone")
+                    and not self.is_training
+                ):
+                    self.downloading = True
+                    self._note(Entry("kept", journal.EVERYTHING))
             elif program == "cd":
                 folder = os.path.join(folder, word)
             elif before in (">", ">>") or (program in _SHELL_WRITERS and word[:1] not in "->"):
@@ -194,10 +212,12 @@ class Guard:
         try:
             mode = os.lstat(path).st_mode
         except OSError:
-            if not self._keeps(path):
-                self._note(Entry("created", path))
-            if not self.sealed or not self._keeps(path):
-                self.covered.add(path)
+            if self._keeps(path):
+                self.kept.append(path)
+                self._note(Entry("kept", path))
+            else:
+                self._note(Entry("created", path, number=time.time_ns() - _CLOCK_TICK))
+            self.covered.add(path)
             return
         if stat.S_ISDIR(mode):
             self._note(Entry("folder-removed", path, number=mode))

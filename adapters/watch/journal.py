@@ -8,9 +8,12 @@ import json
 import os
 import shutil
 import stat
+import sys
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
+EVERYTHING = "*"
+"""As the path that is `kept`: another program is downloading, and nobody sees where to."""
 _LOG = "journal.jsonl"
 
 
@@ -18,12 +21,12 @@ _LOG = "journal.jsonl"
 class Entry:
     """One thing to undo. It is written before the operation, which may then fail."""
 
-    action: Literal["saved", "appended", "created", "moved", "folder-removed"]
+    action: Literal["saved", "appended", "created", "moved", "folder-removed", "kept"]
     path: str
     other: str = ""
     """For `saved`, the copy. For `moved`, where the path went."""
     number: int = 0
-    """For `appended`, the size before. For `folder-removed`, its mode."""
+    """For `appended`, the size before. For `folder-removed`, its mode. For `created`, the time."""
 
 
 @dataclass
@@ -46,8 +49,11 @@ def undo(folder: str) -> Undone:
     entries, undone = [], Undone()
     with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, _LOG), encoding="utf-8") as log:
         entries = [Entry(**json.loads(line)) for line in log if line.endswith("\n")]
-    for entry in reversed(entries):
+    kept = {entry.path for entry in entries if entry.action == "kept"}
+    for entry in reversed([entry for entry in entries if entry.action != "kept"]):
         try:
+            if entry.action == "created" and EVERYTHING not in kept:
+                undone.removed += _empty_new_folder(entry.path, entry.number, kept)
             changed = _UNDO[entry.action](entry)
         except OSError as error:
             copy = f" Its copy is {entry.other}." if entry.other else ""
@@ -93,9 +99,24 @@ def _cut_back(entry: Entry) -> bool:
     return True
 
 
+def _empty_new_folder(folder: str, since: int, kept: set[str]) -> list[str]:
+    """Removes what compiled code has written there. An older file was moved there, and stays."""
+    removed: list[str] = []
+    if os.path.isdir(folder) and not os.path.islink(folder):
+        for item in (item for item in list(os.scandir(folder)) if item.path not in kept):
+            if item.is_dir(follow_symlinks=False):
+                removed += _empty_new_folder(item.path, since, kept)
+                with contextlib.suppress(OSError):
+                    os.rmdir(item.path)
+            elif item.stat(follow_symlinks=False).st_mtime_ns >= since:
+                os.remove(item.path)
+                removed.append(item.path)
+    return removed
+
+
 def _remove(entry: Entry) -> bool:
     if os.path.isdir(entry.path) and not os.path.islink(entry.path):
-        with contextlib.suppress(OSError):  # what is still in it came there unseen, and may be anyone's
+        with contextlib.suppress(OSError):  # it holds something that is kept
             os.rmdir(entry.path)
         return False
     if not os.path.lexists(entry.path):
@@ -131,3 +152,7 @@ _UNDO = {
     "moved": _move_back,
     "folder-removed": _make_again,
 }
+
+if __name__ == "__main__":  # a script's worker starts this when it finds that the tool has been killed
+    sys.stdin.read()  # which returns once the worker has gone too
+    undo(sys.argv[1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import queue
 import signal
 import threading
@@ -12,6 +13,7 @@ from typing import NoReturn
 
 from ..reading import Reading
 from ..recipe import Horizon
+from . import children
 from .guard import Guard
 
 WATCHERS = {
@@ -33,6 +35,7 @@ class Session:
         self.horizon = horizon
         self.guard = guard
         """`guard.protect(path)` goes before a write that Python's audit hooks cannot see."""
+        self.pid = os.getpid()
         self.updates = 0
         """Watchers keep this up to date, for the message about a script that ends or stalls."""
         self.outcomes: queue.SimpleQueue[Callable[[], Reading] | BaseException] = queue.SimpleQueue()
@@ -55,6 +58,8 @@ class Session:
 
     def _stop(self, outcome: Callable[[], Reading] | BaseException) -> NoReturn:
         self.altering()
+        if os.getpid() != self.pid:
+            children.report_training(self.guard.folder)
         if threading.current_thread() is threading.main_thread():
             # A handler could raise, or save a checkpoint. A data loader's does when its workers are ended.
             for number in signal.valid_signals():

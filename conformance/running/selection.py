@@ -12,12 +12,14 @@ from dataclasses import asdict, dataclass, field
 
 from optconform.adapters.frameworks import FRAMEWORKS, OCTAVE, Framework
 from optconform.errors import BadInput
+from optconform.recipes import command
 
 from .interpreter import Interpreter
 from .workers import Channel, Failed
 
 EVERYTHING = "*"
-_EXAMPLES = "torch.optim.SGD, 'tf.keras.*', train.py:make_optimizer or path/to/sgd.m"
+_PART = " / optimizer "
+_EXAMPLES = "\"python train.py\", torch.optim.SGD, 'tf.keras.*', train.py:make_optimizer or path/to/sgd.m"
 
 
 def frameworks() -> list[Framework]:
@@ -63,7 +65,12 @@ class Host:
 
 
 def is_own(target: str) -> bool:
-    return ":" in target or target.endswith(".m")
+    return ":" in target or target.endswith(".m") or command.is_script(target)
+
+
+def part_name(recipe: str, index: int) -> str:
+    """The target that is a recipe's optimizer with this index. The first goes by the recipe's own name."""
+    return f"{recipe}{_PART}{index + 1}" if index else recipe
 
 
 def is_module_glob(target: str) -> bool:
@@ -78,14 +85,19 @@ def matches(name: str, pattern: str) -> bool:
         source, _, member = name.rpartition(":")
         return source == module and fnmatch.fnmatchcase(member, wanted)
     if is_own(pattern) or is_own(name):
-        return name == pattern
+        return name == pattern or name.startswith(pattern + _PART)
     return fnmatch.fnmatchcase(name, pattern)
 
 
 def tidy(targets: Sequence[str]) -> list[str]:
     """Each target once, spelled so that a baseline made on one system serves on another."""
-    spelled = (re.sub(r"^(\./)+", "", target.strip().replace(os.sep, "/")) for target in targets)
-    return list(dict.fromkeys(spelled))
+    return list(dict.fromkeys(map(_spelled, targets)))
+
+
+def _spelled(target: str) -> str:
+    if command.is_script(target):
+        return command.name_of(target)
+    return re.sub(r"^(\./)+", "", target.strip().replace(os.sep, "/"))
 
 
 def reaches(pattern: str, framework: Framework) -> bool:
@@ -96,10 +108,12 @@ def reaches(pattern: str, framework: Framework) -> bool:
 def check_spelling(patterns: Sequence[str], known: Sequence[Framework], remembered: Collection[str]) -> None:
     """Refuses what cannot be a target, before anything slow has started."""
     for pattern in patterns:
+        command.refuse_other_commands(pattern)
         file = pattern if pattern.endswith(".m") else pattern.rpartition(":")[0]
         if pattern.endswith(".py"):
             raise BadInput(
-                f"Say which class or function of {pattern} to measure, as in {pattern}:make_optimizer."
+                f"Say which class or function of {pattern} to measure, as in {pattern}:make_optimizer. "
+                f'To watch it train, give "python {pattern}".'
             )
         if file.endswith((".py", ".m")) and not os.path.isfile(file) and pattern not in remembered:
             raise BadInput(f"{pattern}: there is no file {file}.")

@@ -70,6 +70,7 @@ class Worker:
         # OpenMP threads that spin while they wait would take the cores of the other workers.
         self.env = {"OMP_WAIT_POLICY": "PASSIVE", **quiet, **interpreter.env, **devices.ON_CPU, **env}
         self.verbose = verbose
+        self.cwd: os.PathLike[str] | None = None
         self.process: subprocess.Popen[bytes] | None = None
         self.closed, self.lock = False, threading.Lock()
         self.log: deque[bytes] = deque(maxlen=4)
@@ -119,7 +120,13 @@ class Worker:
         try:
             # A session of its own keeps Ctrl-C from the worker, so that only the tool decides what happens.
             self.process = subprocess.Popen(
-                self.command, stdin=pipe, stdout=pipe, stderr=pipe, env=self.env, start_new_session=True
+                self.command,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=self.env,
+                cwd=self.cwd,
+                start_new_session=True,
             )
         except OSError as error:
             raise Failed("stopped", "", f"the worker could not start: {error.strerror}") from None
@@ -135,7 +142,10 @@ class Worker:
             while chunk := stream.read1(2**16):
                 self.log.append(chunk)
                 if self.verbose:
-                    sys.stderr.write(chunk.decode(errors="replace"))
+                    self._show(chunk.decode(errors="replace"))
+
+    def _show(self, text: str) -> None:
+        sys.stderr.write(text)
 
     def _end(self, process: subprocess.Popen[bytes]) -> None:
         _kill(process)

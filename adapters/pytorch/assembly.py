@@ -1,0 +1,116 @@
+"""Puts what was found of a torch script or factory together as a recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..reading import Miniature
+from ..recipe import Optimizer, Part, Schedule
+from . import miniatures
+from .births import Births
+from .inventory import Inventory
+from .winding import Clockwork
+
+_SCALER_SETTINGS = ("init_scale", "growth_factor", "backoff_factor", "growth_interval")
+
+
+@dataclass
+class Followed:
+    """How an optimizer's options change over the run."""
+
+    schedule: Schedule = field(default_factory=Schedule)
+    """Without its curves."""
+    series: Mapping[int, Mapping[str, np.ndarray]] = field(default_factory=dict)
+    """As `Clockwork.series`."""
+    updates: int = 0
+    epochs: int = 0
+    steps_per_epoch: int = 0
+    unread: list[str] = field(default_factory=list)
+    never_stepped: list[str] = field(default_factory=list)
+
+
+def describe(
+    clockwork: Clockwork,
+    followed: Followed,
+    inventory: Inventory,
+    births: Births,
+    wrappers: Sequence[Any] = (),
+) -> Optimizer:
+    """Adds to `followed.unread` what it cannot describe."""
+    real, name = clockwork.optimizer, type(clockwork.optimizer).__name__
+    members = [inventory.indices(group["params"]) for group in clockwork.groups]
+    groups, curves, unknown = clockwork.describe(members, followed.series)
+    if unknown:
+        followed.unread.append(
+            f"how the learning rate changes in {unknown:,} of {name}'s {len(groups):,} groups"
+        )
+    options = clockwork.first_options[0]
+    in_groups = {key.partition("[")[0] for key in options} | set(clockwork.first_groups[0])
+    birth = births.of(real)
+    arguments = {k: v for k, v in births.plain_arguments(real).items() if k not in in_groups and v != []}
+    wrapped = [v for v in (birth.arguments.values() if birth else ()) if isinstance(v, torch.optim.Optimizer)]
+    for wrapper in wrappers:
+        followed.unread.append(f"what {type(wrapper).__name__} does around {name}, apart from its arguments")
+    return Optimizer(
+        name + "".join(f"({type(inner).__name__})" for inner in wrapped),
+        groups,
+        next((path for path in ("fused", "foreach") if options.get(path)), "default"),
+        arguments,
+        [Part(type(wrapper).__name__, births.plain_arguments(wrapper)) for wrapper in wrappers],
+        replace(followed.schedule, curves=curves),
+    )
+
+
+def miniature(
+    clockwork: Clockwork,
+    read: Optimizer,
+    inventory: Inventory,
+    births: Births,
+    unread: list[str],
+) -> Miniature:
+    """If none can be built, `unread` gains the reason."""
+    chosen = miniatures.choose(read, inventory.tensors)
+    if not chosen:
+        unread.append(f"the update rule of {read.name}, which trains no tensor")
+        return Miniature(None)
+    small = miniatures.build(
+        clockwork.optimizer, read, clockwork.first_groups, chosen, inventory.params, births
+    )
+    try:
+        _try_a_step(small.unscheduled)
+    except Exception as error:
+        unread.append(f"the update rule of {read.name}, which raises {type(error).__name__} on small tensors")
+        return Miniature(None)
+    return small
+
+
+def _try_a_step(small: miniatures.Small) -> None:
+    params = [torch.nn.Parameter(torch.ones([2, 2, *[1] * rank][:rank])) for rank in small.ranks]
+    optimizer: Any = small.function(params)
+    getattr(optimizer, "train", bool)()
+    for param in params:
+        param.grad = torch.ones_like(param)
+    if isinstance(optimizer, torch.optim.SparseAdam):
+        for param in params:
+            param.grad = param.grad.to_sparse()
+    try:
+        optimizer.step()
+    except TypeError:
+        optimizer.step(lambda: torch.ones(()))
+
+
+def user_hooks(optimizer: Any, ours: Sequence[Any] = ()) -> list[Any]:
+    """The step hooks on an optimizer. A miniature does not have them."""
+    tables = [getattr(optimizer, f"_optimizer_step_{when}_hooks", {}) for when in ("pre", "post")]
+    return [hook for table in tables for hook in table.values() if hook not in ours]
+
+
+def loss_scaling(scaler: Any) -> Part | None:
+    if scaler is None or not scaler.is_enabled():
+        return None
+    return Part("GradScaler", {name: getattr(scaler, f"_{name}") for name in _SCALER_SETTINGS})

@@ -1,0 +1,319 @@
+"""Reads a torch factory: whatever it returns, on the model that it built or on the stand-in."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import sys
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ..base import Factory
+from ..reading import MOST_KINDS, Miniature, NotATarget, Reading
+from ..recipe import DEFAULT_STEPS, Clip, Horizon, Loop, Recipe, Schedule
+from ..watch import clipping, lengths
+from ..watch.rehearsal import LONGEST
+from . import assembly, averaging, inventory, winding
+from .assembly import Followed
+from .births import Births, before_init
+from .gradients import Gradients
+from .inventory import Inventory, held_by
+from .schedulers import BASES
+
+_DESCRIPTIONS = ("interval", "frequency", "monitor", "name", "strict", "reduce_on_plateau")
+"""The keys of Lightning's dicts that hold no object."""
+
+
+def sample_model(width: int) -> Any:
+    """The stand-in."""
+    nn = torch.nn
+    layers = OrderedDict(
+        hidden=nn.Linear(width, width), norm=nn.LayerNorm(width), output=nn.Linear(width, width)
+    )
+    return nn.Sequential(layers)
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """A scheduler, and when the factory said that it is stepped."""
+
+    scheduler: Any
+    interval: str = ""
+    """`step`, `epoch`, or empty if it did not say."""
+    frequency: int = 1
+
+
+@dataclass
+class Returned:
+    """What a factory returned, sorted."""
+
+    optimizers: list[Any] = field(default_factory=list)
+    steppings: list[Stepping] = field(default_factory=list)
+    functions: list[Any] = field(default_factory=list)
+    models: list[Any] = field(default_factory=list)
+    scaler: Any = None
+    others: list[Any] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, made: Any) -> Returned:
+        returned = cls()
+        is_two_lists = type(made) in (tuple, list) and len(made) == 2 and type(made[0]) is list
+        returned._add(made, "epoch" if is_two_lists else "")  # that form is Lightning's, whose default it is
+        for stepping in returned.steppings:
+            if not any(winding.drives(stepping.scheduler, optimizer) for optimizer in returned.optimizers):
+                returned.optimizers.append(winding.optimizer_of(stepping.scheduler))
+        return returned
+
+    def _add(self, thing: Any, interval: str, frequency: int = 1) -> None:
+        if isinstance(thing, type):
+            self.others.append(thing)
+        elif hasattr(thing, "param_groups") and hasattr(thing, "step"):
+            self.optimizers.append(thing)
+        elif winding.is_scheduler(thing) or (hasattr(thing, "step") and winding.optimizer_of(thing)):
+            self.steppings.append(Stepping(thing, interval, frequency))
+        elif isinstance(thing, torch.nn.Module):
+            self.models.append(thing)
+        elif isinstance(thing, Mapping):
+            if thing.keys() & {"lr_scheduler", "interval"} or (
+                "scheduler" in thing and "optimizer" not in thing
+            ):
+                interval, frequency = thing.get("interval", "epoch"), thing.get("frequency", 1)
+            for value in (value for key, value in thing.items() if key not in _DESCRIPTIONS):
+                self._add(value, interval, frequency)
+        elif type(thing) in (tuple, list) or (isinstance(thing, tuple) and not hasattr(thing, "init")):
+            for item in thing:
+                self._add(item, interval, frequency)
+        elif hasattr(thing, "unscale_"):
+            self.scaler = thing
+        elif callable(thing) and self.optimizers:
+            self.functions.append(thing)
+        elif thing is not None:
+            self.others.append(thing)
+
+    def steppings_of(self, optimizer: Any) -> list[Stepping]:
+        own = [each for each in self.steppings if winding.drives(each.scheduler, optimizer)]
+        outermost = winding.outermost([each.scheduler for each in own])
+        return [each for each in own if any(each.scheduler is scheduler for scheduler in outermost)]
+
+
+@dataclass(frozen=True)
+class OnStandIn(Factory):
+    """A factory that is called anew for each scenario, as the stand-in is small already."""
+
+    def __call__(self, model: Any, parameters: Any) -> tuple[Any, Any]:
+        returned = Returned.of(self.make(model, parameters))
+        return returned.optimizers[0], returned.steppings[0].scheduler if returned.steppings else None
+
+
+class Call:
+    """One call of a factory, which keeps alive the modules that it built."""
+
+    def __init__(self, factory: Factory) -> None:
+        self.factory, self.births, self.modules = factory, Births(), list[Any]()
+        self.stand_in = sample_model(2)
+        self.selects = False
+        params = list(self.stand_in.parameters())
+        for name in ("named_parameters", "named_modules", "modules", "children", "named_children"):
+            setattr(self.stand_in, name, self._noting_use(getattr(self.stand_in, name)))
+        with self.births.noting(), before_init(torch.nn.Module, self.modules.append):
+            self.made = factory.make(self.stand_in, params)
+        self.returned, self.picks_tensors = Returned.of(self.made), self.selects
+
+    def _noting_use(self, method: Any) -> Any:
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            self.selects |= not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.nn.")
+            return method(*args, **kwargs)
+
+        return noted
+
+
+def read(call: Call, horizon: Horizon) -> Reading:
+    returned, births = call.returned, call.births
+    _refuse_the_rest(returned)
+    held = [param for optimizer in returned.optimizers for param in held_by(optimizer)]
+    on_stand_in = bool(set(map(id, held)) & set(map(id, call.stand_in.parameters())))
+    if on_stand_in:
+        models = [call.stand_in]
+    else:
+        gc.collect()
+        models = inventory.models_of(held)
+    found = inventory.take(held, models, {})
+
+    optimizers, miniatures, runs, unread = [], [], [], []
+    for optimizer in returned.optimizers:
+        steppings = returned.steppings_of(optimizer)
+        steppings += [Stepping(_as_scheduler(function, optimizer)) for function in returned.functions]
+        clockwork = winding.Clockwork(optimizer, [each.scheduler for each in steppings])
+        followed = _follow(clockwork, steppings, births, horizon)
+        described = assembly.describe(clockwork, followed, found, births)
+        is_simple = len(returned.optimizers) == 1 and len(steppings) < 2 and not returned.functions
+        is_torchs = all(isinstance(each.scheduler, BASES) for each in steppings)
+        if on_stand_in and is_simple and is_torchs and len(described.groups) <= MOST_KINDS:
+            miniatures.append(Miniature(OnStandIn(call.factory.function), list(range(6))))
+        else:
+            refusals: list[str] = []
+            miniatures.append(assembly.miniature(clockwork, described, found, births, refusals))
+            if refusals:
+                raise NotATarget(f"it cannot be driven, so nothing can be said of {refusals[0]}")
+            if assembly.user_hooks(optimizer):
+                followed.unread.append(f"what the step hooks of {described.name} do, apart from clipping")
+        optimizers.append(described)
+        runs.append(followed)
+        unread += followed.unread
+
+    clips, factor = _clipping(returned.optimizers, found)
+    if factor is None or any(clip.kind == "other" for clip in clips):
+        unread.append("by how much its hooks scale or clip gradients, which is no fixed number")
+    run = max(runs, key=lambda each: (each.updates, each.epochs))
+    averagers = averaging.averagers(births, among=returned.models)
+    scaling = assembly.loss_scaling(returned.scaler)
+    loop = Loop(clips, factor or 1.0, scaling, averagers, run.updates, run.epochs, horizon.steps_per_epoch)
+    recipe = Recipe(
+        "torch",
+        found.tensors,
+        optimizers,
+        loop,
+        stand_in=on_stand_in,
+        selects=call.picks_tensors,
+        unread=unread,
+    )
+    schedulers = [each.scheduler for each in returned.steppings]
+    functions = [function for each in schedulers for function in getattr(each, "lr_lambdas", [])[:1]]
+    layers = {type(layer) for model in models for layer in model.modules()}
+    return Reading(
+        recipe, "torch.optim", miniatures, [*returned.optimizers, *schedulers, *functions, *layers]
+    )
+
+
+def _refuse_the_rest(returned: Returned) -> None:
+    if returned.others:
+        thing = returned.others[0]
+        name = f"the class {thing.__name__}" if isinstance(thing, type) else f"a {type(thing).__name__}"
+        raise NotATarget(
+            f"it returned {name}, which cannot be driven. Return only optimizers, their schedulers, "
+            "a function of the step, and the model"
+        )
+
+
+def _as_scheduler(function: Any, optimizer: Any) -> Any:
+    """A function of the step gives a factor if it peaks near 1, as for `LambdaLR`, and otherwise the rate."""
+    name = getattr(function, "__name__", type(function).__name__)
+    before = [group["lr"] for group in optimizer.param_groups]
+    try:
+        inspect.signature(function).bind(0)
+        values = [function(step) for step in (0, 1, 2, 5, 10, 20, 50, 100)]
+    except Exception as error:
+        raise NotATarget(
+            f"it returned `{name}`, which cannot be driven as a function of the step: {error}"
+        ) from None
+    for group, rate in zip(optimizer.param_groups, before):
+        group["lr"] = rate
+    if values[0] is None:
+        return _Setter(optimizer, function)
+    if not all(isinstance(value, (int, float)) or hasattr(value, "__float__") for value in values):
+        raise NotATarget(f"it returned `{name}`, which gives a {type(values[0]).__name__} and not a number")
+    top = max(map(float, before))
+    peak = max(map(float, [*values, *_late_values(function)]))
+    is_factor = abs(peak - 1) < abs(peak - top)
+    return _Setter(optimizer, function, [float(rate) / (1 if is_factor else top or 1) for rate in before])
+
+
+def _late_values(function: Any) -> list[float]:
+    values = []
+    for step in (round(1.3**power) for power in range(18, 53)):
+        try:
+            values.append(function(step))
+        except Exception:  # past its end
+            break
+    return [value for value in values if isinstance(value, (int, float))]
+
+
+class _Setter:
+    """Steps a function of the step. With no `shares`, the function sets the rates itself."""
+
+    def __init__(self, optimizer: Any, function: Any, shares: list[float] | None = None) -> None:
+        self.optimizer, self.function, self.shares, self.count = optimizer, function, shares, -1
+        self.step()
+
+    def step(self) -> None:
+        self.count += 1
+        value = self.function(self.count)
+        for group, share in zip(self.optimizer.param_groups, self.shares or ()):
+            group["lr"] = share * float(value)
+
+
+def _follow(
+    clockwork: winding.Clockwork, steppings: list[Stepping], births: Births, horizon: Horizon
+) -> Followed:
+    if not steppings:
+        return Followed()
+    every = winding.with_inner([each.scheduler for each in steppings])
+    parts = [winding.part_of(scheduler, births) for scheduler in every]
+    for each in steppings:
+        if each.frequency != 1:
+            parts[every.index(each.scheduler)].arguments["frequency"] = each.frequency
+    by_epoch = [_is_by_epoch(each, horizon) for each in steppings]
+    ends = [winding.stated_end(each.scheduler, births) * each.frequency for each in steppings]
+    per_epoch, followed = horizon.steps_per_epoch, Followed()
+    if all(by_epoch):
+        followed.epochs = 0 if horizon.steps and per_epoch else max(ends)
+        followed.updates = followed.epochs * per_epoch
+        steps, per_epoch = followed.epochs or lengths.epochs_to_follow(horizon.steps, per_epoch), 1
+    elif any(by_epoch) and not per_epoch:
+        raise NotATarget(
+            "one of its schedulers advances by epoch, and another by update. Give --steps-per-epoch"
+        )
+    else:
+        # A scheduler's own end only suggests the run's, so what the user says comes first.
+        stated = max(end * (per_epoch if slow else 1) for end, slow in zip(ends, by_epoch))
+        followed.updates = 0 if horizon.steps else stated
+        steps = min(followed.updates, LONGEST) or horizon.steps or DEFAULT_STEPS
+    clockwork.start()
+    plan = [
+        (e.scheduler, 1, e.frequency * (per_epoch if slow else 1)) for e, slow in zip(steppings, by_epoch)
+    ]
+    try:
+        clockwork.wind(steps, plan)
+    except Exception as error:
+        names = " and ".join(part.name for part in parts)
+        raise NotATarget(f"its {names} cannot be stepped: {type(error).__name__}: {error}") from None
+    followed.series = clockwork.series()
+    clockwork.release()
+    metric = any(map(winding.follows_metric, every))
+    followed.schedule = Schedule(parts, "epoch" if all(by_epoch) else "update", follows_metric=metric)
+    return followed
+
+
+def _is_by_epoch(stepping: Stepping, horizon: Horizon) -> bool:
+    scheduler = stepping.scheduler
+    if hasattr(scheduler, "t_in_epochs"):
+        return bool(scheduler.t_in_epochs)
+    if stepping.interval:
+        return stepping.interval == "epoch"
+    return winding.follows_metric(scheduler) or bool(horizon.steps_per_epoch)
+
+
+def _clipping(optimizers: list[Any], found: Inventory) -> tuple[list[Clip], float | None]:
+    """What the hooks on its tensors and optimizers do to huge gradients."""
+    params = [param for param in found.params if param.requires_grad]
+    step_hooks = [
+        (o, hook) for o in optimizers for hook in getattr(o, "_optimizer_step_pre_hooks", {}).values()
+    ]
+    tables = ("_backward_hooks", "_post_accumulate_grad_hooks")
+    if not step_hooks and not any(getattr(param, table, None) for param in params for table in tables):
+        return [], 1.0
+    gradients = Gradients()
+    gradients.follow(params)
+    gradients.start_replacing(1)
+    sum(param.sum() for param in params).backward()
+    for optimizer, hook in step_hooks:
+        hook(optimizer, (optimizer,), {})
+    gradients.note_passage(gradients.of(params))
+    gradients.release()
+    for param in params:
+        param.grad = None
+    return clipping.explain({found.index[key]: passage for key, passage in gradients.passages.items()})

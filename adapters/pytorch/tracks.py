@@ -1,0 +1,134 @@
+"""What is noted of one optimizer at each of a script's first updates."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .. import signatures
+from ..reading import MOST_KINDS
+from ..recipe import FirstUpdates
+from ..watch import frames
+from . import winding
+from .births import Births
+from .gradients import sample
+
+_ELEMENTS = 8
+
+
+@dataclass
+class Update:
+    """One update, as it began."""
+
+    options: list[dict[str, Any]]
+    """Of each group."""
+    counters: list[int | None]
+    """Of each outermost scheduler, where it keeps one."""
+    numbers: frames.Numbers
+    batches: int
+    """Drawn from data loaders since the last."""
+    clock: int = 0
+    """The updates that the busiest optimizer had begun."""
+    gradients: int = 0
+    last_backward: int = -1
+    is_skipped: bool = False
+    """By a loss scaler, after an overflow."""
+    samples: dict[str, list[Any]] = field(default_factory=dict)
+    """`before`, `gradients` and `after`: for each sampled tensor, some elements or None."""
+
+
+class Track:
+    """Made at the optimizer's first update."""
+
+    def __init__(self, optimizer: Any, births: Births) -> None:
+        self.optimizer = optimizer
+        self.schedulers = winding.outermost(winding.schedulers_of(optimizer, births))
+        self.parts = [winding.part_of(each, births) for each in winding.with_inner(self.schedulers)]
+        self.clockwork = winding.Clockwork(optimizer, self.schedulers)
+        self.is_resumed = any(float(state.get("step", 1)) for state in optimizer.state.values() if state)
+        self.updates: list[Update] = []
+        self.places: list[frames.Place] = []
+        """The stack at the altered update. Until then it would keep the script's tensors alive."""
+        self.wrappers: list[Any] = []
+        self.set_outside: set[str] = set()
+        """The options that change between updates. Those that the optimizer changes itself are its state."""
+        self.left_with: list[dict[str, Any]] = []
+        self.batches_per_epoch = 0
+        self.loss_factors: list[float] = []
+        self.never_clears = self.clips_scaled = self.is_observed = False
+        first: dict[Any, tuple[int, Any, list[int]]] = {}
+        for index, group in enumerate(optimizer.param_groups):
+            for param in (
+                p for p in group["params"] if p.requires_grad and p.numel() and p.is_floating_point()
+            ):
+                if (index, param.ndim) not in first and len(first) < MOST_KINDS:
+                    elements = sorted({k * (param.numel() - 1) // (_ELEMENTS - 1) for k in range(_ELEMENTS)})
+                    first[index, param.ndim] = index, param, elements
+        self.sampled = list(first.values())
+
+    def begin(self, batches: int) -> Update:
+        options = self._options()
+        for then, now in zip(self.left_with, options):
+            self.set_outside |= {name.partition("[")[0] for name in now if then.get(name) != now[name]}
+        counters = [getattr(scheduler, "last_epoch", None) for scheduler in self.schedulers]
+        places = frames.stack()
+        self.updates.append(Update(options, counters, frames.numbers(places), batches))
+        if len(self.updates) == 1:
+            owners = (place.frame.f_locals.get("self") for place in places if "step" in place.code.co_name)
+            others = {id(o): o for o in owners if o is not self.optimizer and hasattr(type(o), "zero_grad")}
+            self.wrappers = [other for other in others.values() if hasattr(other, "param_groups")]
+        return self.updates[-1]
+
+    def end(self) -> None:
+        self.left_with = self._options()
+
+    def _options(self) -> list[dict[str, Any]]:
+        return [winding.options_of(group, self.optimizer) for group in self.optimizer.param_groups]
+
+    def take_samples(self, name: str, scale: float = 1.0) -> None:
+        values: list[Any] = []
+        for _, param, elements in self.sampled:
+            values.append(None)
+            with contextlib.suppress(
+                AttributeError, RuntimeError, NotImplementedError
+            ):  # none, sparse or sharded
+                values[-1] = sample(param.grad if name == "gradients" else param, elements) / scale
+        self.updates[-1].samples[name] = values
+
+    @property
+    def accumulation(self) -> int:
+        """The usual count. The first update's was not followed, and an epoch's last may be short."""
+        counts = collections.Counter(update.gradients for update in self.updates[1:] if update.gradients)
+        return max(counts, key=lambda count: (counts[count], count), default=1)
+
+    @property
+    def period(self) -> int:
+        clocks = [update.clock for update in self.updates[-2:]]
+        return max(1, clocks[-1] - clocks[0]) if clocks else 1
+
+    def first_updates(self) -> FirstUpdates | None:
+        taken = [update for update in self.updates if "after" in update.samples and not update.is_skipped]
+        if self.is_resumed or not taken or not self.sampled:
+            return None
+        dtype = self.sampled[0][1].dtype
+        usable = [
+            slot
+            for slot, (_, param, _) in enumerate(self.sampled)
+            if param.dtype == dtype and all(v[slot] is not None for u in taken for v in u.samples.values())
+        ]
+        if not usable:
+            return None
+        before, gradients, after = (
+            np.array([np.concatenate([update.samples[name][slot] for slot in usable]) for update in taken])
+            for name in ("before", "gradients", "after")
+        )
+        groups = [self.sampled[slot][0] for slot in usable for _ in self.sampled[slot][2]]
+        settings = {
+            name: np.array([[u.options[group].get(name) or 0 for group in groups] for u in taken], float)
+            for name in signatures.numbers(taken[0].options[groups[0]])
+        }
+        return FirstUpdates(before, gradients, after, settings, str(dtype).partition(".")[2])

@@ -1,0 +1,280 @@
+"""Watches a torch script through torch's own hooks, whichever library runs the loop."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..reading import NotATarget, Reading
+from ..watch import frames
+from ..watch.session import UPDATES, Session
+from . import averaging, inventory
+from .births import Births
+from .gradients import Gradients, constant_factors
+from .tracks import Track
+
+_PATIENCE = 16
+"""The updates of the busiest optimizer for which one that steps more rarely is waited for."""
+_MOST_BACKWARD = 2048
+"""Backward passes with no update, after which none is expected."""
+
+
+def _undisturbed(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """A hook that `torch.compile` does not trace, in case the script compiles its step."""
+    return getattr(torch, "_disable_dynamo", lambda function: function)(lambda *args: hook(*args))
+
+
+def install(session: Session) -> None:
+    gc.freeze()  # torch's own objects need not be searched for the script's
+    Watcher(session).install()
+
+
+class Watcher:
+    def __init__(self, session: Session) -> None:
+        self.session, self.births, self.gradients = session, Births(), Gradients()
+        self.tracks: dict[int, Track] = {}
+        self.stepping: list[Any] = []
+        self.inner: list[Any] = []
+        """Optimizers that another steps."""
+        self.batches = self.batches_per_epoch = 0
+        self.loss_factors: list[float] = []
+        self.scaler: Any = None
+        self.altered_at: tuple[int, int] | None = None
+        """The busiest optimizer's updates, and the backward passes, when gradients began to be replaced."""
+        self.copies: list[averaging.Copies] = []
+        self.skips_huge = False
+        self.late_hook = _undisturbed(lambda optimizer, *_: self._before_update(optimizer))
+        self.patches = contextlib.ExitStack()
+
+    def install(self) -> None:
+        self.patches.enter_context(self.births.noting(self.session.guard.training_starts))
+        self._wrap(torch.autograd, "backward", self._backward)
+        self._wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._next_batch)
+        scaler = getattr(getattr(torch, "amp", None), "GradScaler", torch.cuda.amp.GradScaler)
+        for name, method in (
+            ("scale", self._scale),
+            ("unscale_", self._unscale),
+            ("step", self._scaled_step),
+        ):
+            self._wrap(scaler, name, method)
+        try:
+            from torch.optim.optimizer import register_optimizer_step_post_hook as after_steps
+            from torch.optim.optimizer import register_optimizer_step_pre_hook as before_steps
+        except ImportError:
+            refusal = NotATarget(
+                f"watching a script needs torch 2.0 or newer, and this is {torch.__version__}"
+            )
+            self.patches.enter_context(Births().noting(lambda: self.session.fail(refusal)))
+            return
+        self.patches.enter_context(before_steps(_undisturbed(self._before_step)))
+        self.patches.enter_context(after_steps(_undisturbed(self._after_step)))
+
+    def _wrap(self, owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return replacement(original, *args, **kwargs)
+
+        setattr(owner, name, wrapper)
+        self.patches.callback(setattr, owner, name, original)
+
+    @property
+    def busiest(self) -> int:
+        return max((len(track.updates) for track in self.tracks.values()), default=0)
+
+    # What happens between updates
+
+    def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        self.gradients.backward_calls += 1
+        calls = self.gradients.backward_calls
+        if not self.tracks and calls > _MOST_BACKWARD and not self.session.updates:
+            message = f"it made {_MOST_BACKWARD:,} backward passes, but never called an optimizer's step()"
+            self.session.fail(NotATarget(message))
+        if self.altered_at and not any(track.is_observed for track in self.tracks.values()):
+            usual = self.altered_at[1] / self.altered_at[0]
+            if calls - self.altered_at[1] > 3 * usual + 2:
+                self.skips_huge = True
+                self._finish()
+        self.loss_factors = constant_factors(tensors)
+        return original(tensors, *args, **kwargs)
+
+    def _next_batch(self, original: Any, iterator: Any) -> Any:
+        batch = original(iterator)
+        self.batches += 1
+        try:
+            self.batches_per_epoch = len(iterator)
+        except TypeError:  # a stream
+            self.batches_per_epoch = 0
+        return batch
+
+    def _scale(self, original: Any, scaler: Any, *args: Any, **kwargs: Any) -> Any:
+        if scaler.is_enabled():
+            self.scaler, self.gradients.loss_scale = scaler, scaler.get_scale()
+        return original(scaler, *args, **kwargs)
+
+    def _unscale(self, original: Any, scaler: Any, optimizer: Any) -> Any:
+        self._check_scaled(scaler, optimizer)
+        return original(scaler, optimizer)
+
+    def _check_scaled(self, scaler: Any, optimizer: Any) -> None:
+        track = self._track_behind(optimizer)
+        if track and self.altered_at and scaler.is_enabled():
+            stage = scaler._per_optimizer_states[id(optimizer)]["stage"]
+            flows = self.gradients.of(inventory.held_by(optimizer))
+            if stage.name == "READY" and self.gradients.has_shrunk(flows):
+                track.clips_scaled = True
+
+    def _scaled_step(self, original: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check_scaled(scaler, optimizer)
+        before = sum(len(track.updates) for track in self.tracks.values())
+        result = original(scaler, optimizer, *args, **kwargs)
+        if before == sum(len(track.updates) for track in self.tracks.values()):
+            # An overflow depends on the data, so the update that it cancelled is counted like any other.
+            first = optimizer.param_groups[0]
+            real = next((o for o in self.births.optimizers() if o.param_groups[0] is first), optimizer)
+            self._begin(real).updates[-1].is_skipped = True
+            self._before_update(real)
+            self._end(real)
+        return result
+
+    def _track_behind(self, optimizer: Any) -> Track | None:
+        first = optimizer.param_groups[0]
+        return next((t for t in self.tracks.values() if t.optimizer.param_groups[0] is first), None)
+
+    # An update
+
+    def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.stepping.append(optimizer)
+        if len(self.stepping) > 1:
+            if optimizer is not self.stepping[0] and not any(optimizer is other for other in self.inner):
+                self.inner.append(optimizer)
+            return None
+        self._begin(optimizer)
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if not callable(closure):
+            hooks = optimizer._optimizer_step_pre_hooks
+            if not hooks:
+                self._before_update(optimizer)
+            elif self.late_hook not in hooks.values():  # the user's own may clip, and must run first
+                self.patches.enter_context(optimizer.register_step_pre_hook(self.late_hook))
+            return None
+
+        def watched() -> Any:
+            loss = closure()  # a trainer may run the backward pass, and clip, in here
+            self._before_update(optimizer)
+            return loss
+
+        if len(args) > 1:
+            return (args[0], watched, *args[2:]), kwargs
+        return args, {**kwargs, "closure": watched}
+
+    def _begin(self, optimizer: Any) -> Track:
+        if id(optimizer) not in self.tracks:
+            self.tracks[id(optimizer)] = Track(optimizer, self.births)
+        track = self.tracks[id(optimizer)]
+        self.gradients.follow(inventory.held_by(optimizer))
+        track.begin(self.batches).clock = self.busiest
+        self.batches = 0
+        return track
+
+    def _before_update(self, optimizer: Any) -> None:
+        """The gradients are as the update rule will get them."""
+        track = self.tracks[id(optimizer)]
+        update = track.updates[-1]
+        if "gradients" in update.samples:
+            return  # a line search evaluates its closure again
+        flows = self.gradients.of(inventory.held_by(optimizer))
+        update.gradients = max((flow.count for flow in flows), default=0)
+        update.last_backward = max((flow.last_backward for flow in flows), default=-1)
+        track.never_clears |= any(flow.is_used and flow.count for flow in flows)
+        track.loss_factors = self.loss_factors
+        track.batches_per_epoch = track.batches_per_epoch or self.batches_per_epoch
+        update.is_skipped |= bool(getattr(optimizer, "found_inf", None))
+        scale = getattr(optimizer, "grad_scale", None)  # a fused kernel unscales for itself
+        scale = 1.0 if scale is None else float(scale)
+        track.take_samples("before")
+        track.take_samples("gradients", scale)
+        if self.altered_at and self.gradients.backward_calls > self.altered_at[1]:
+            self._observe(track, scale)
+
+    def _after_step(self, optimizer: Any, *_: Any) -> None:
+        self.stepping.pop()
+        if not self.stepping:
+            if not self.altered_at:
+                self.tracks[id(optimizer)].take_samples("after")
+            self._end(optimizer)
+
+    def _end(self, optimizer: Any) -> None:
+        self.tracks[id(optimizer)].end()
+        for flow in self.gradients.of(inventory.held_by(optimizer)):
+            flow.count, flow.is_used = 0, True
+        self.session.updates = self.busiest
+        if not self.altered_at and self.busiest >= UPDATES - 1:
+            waiting = self.unstepped() or any(len(track.updates) < 2 for track in self.tracks.values())
+            if not waiting or self.busiest >= _PATIENCE:
+                self._start_altering()
+
+    def unstepped(self) -> list[Any]:
+        """The optimizers that have taken no step, and train something that no other does."""
+        held = {id(param) for track in self.tracks.values() for param in inventory.held_by(track.optimizer)}
+        made = (optimizer for optimizer in self.births.optimizers() if hasattr(optimizer, "param_groups"))
+        return [optimizer for optimizer in made if set(map(id, inventory.held_by(optimizer))) - held]
+
+    # The last update
+
+    def _start_altering(self) -> None:
+        self.session.altering()
+        self.altered_at = self.busiest, self.gradients.backward_calls
+        tensors = averaging.plain_tensors()
+        self.gradients.follow(t for t in tensors if t.is_leaf and t.requires_grad and t.grad is not None)
+        held = [param for track in self.tracks.values() for param in inventory.held_by(track.optimizer)]
+        self.gradients.follow(param for model in inventory.models_of(held) for param in model.parameters())
+        self.gradients.start_replacing(max(track.accumulation for track in self.tracks.values()))
+
+        states = [state for track in self.tracks.values() for state in track.optimizer.state.values()]
+        skip = {id(value) for state in states if isinstance(state, dict) for value in state.values()}
+        skip |= {id(each) for param in held for each in (param, param.grad)}
+        for track in self.tracks.values():
+            for slot, (_, param, elements) in enumerate(track.sampled):
+                history = [update.samples["before"][slot] for update in track.updates if update.samples]
+                if history and history[0] is not None and np.ptp(history[0]):
+                    self.copies.append(averaging.Copies(param, elements, np.array(history), skip))
+                    self.copies[-1].nudge(tensors)
+                    break
+
+    def _observe(self, track: Track, scale: float) -> None:
+        assert self.altered_at
+        own = self.gradients.of(inventory.held_by(track.optimizer))
+        if not track.is_observed:
+            held = {id(param) for each in self.tracks.values() for param in inventory.held_by(each.optimizer)}
+            unheld = [flow for key, flow in self.gradients.flows.items() if key not in held]
+            # Tensors in no optimizer count only where they share a norm with the others.
+            shared = [flow for flow in unheld if self.gradients.has_shrunk([flow])]
+            factor = (self.gradients.loss_scale if track.clips_scaled else 1) / scale
+            self.gradients.note_passage([*own, *shared], factor)
+            track.is_observed, track.places = True, frames.stack()
+        waiting = any(not each.is_observed for each in self.tracks.values())
+        if not waiting or self.busiest - self.altered_at[0] > _PATIENCE:
+            self._finish()
+        for flow in own:  # this update must go ahead for another optimizer's to come
+            if flow.param.grad is not None:
+                flow.param.grad.detach().zero_()
+
+    def _finish(self) -> None:
+        places = frames.stack()
+
+        def read() -> Reading:
+            from .watched import reading
+
+            self.patches.close()
+            self.gradients.release()
+            return reading(self, places)
+
+        self.session.finish(read)

@@ -1,0 +1,119 @@
+"""Tells the parts of a script that are plain arithmetic, and safe to run again, from all the rest."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .frames import UNRESOLVED, body_of, is_users, names_of, resolve
+
+_BUILTINS = (
+    *("abs", "all", "any", "bool", "divmod", "enumerate", "float", "getattr", "hasattr", "int", "isinstance"),
+    *("len", "list", "max", "min", "pow", "print", "range", "reversed", "round", "set", "sorted", "str"),
+    *("sum", "tuple", "zip"),
+)
+_MODULES = ("math", "_bisect", "bisect")
+_NUMPY = ("array", "asarray", "clip", "interp", "searchsorted", "sum", "where", "linspace", "arange", "round")
+_METHODS = ("get", "items", "keys", "values", "index", "count", "lower", "startswith", "endswith", "split")
+
+
+def is_users_function(thing: Any) -> bool:
+    code = getattr(thing, "__code__", None)
+    return (inspect.isfunction(thing) or inspect.ismethod(thing)) and bool(
+        code and is_users(code.co_filename)
+    )
+
+
+def callee_of(call: ast.Call, names: Mapping[str, Any]) -> Any:
+    """What a call runs: for an object that can be called, its method."""
+    callee = resolve(call.func, names)
+    if isinstance(callee, functools.partial):
+        return callee.func
+    if callable(callee) and not inspect.isroutine(callee) and not inspect.isclass(callee):
+        method = callee.__call__
+        return method if is_users_function(method) else callee
+    return callee
+
+
+def is_arithmetic(
+    node: ast.AST, names: Mapping[str, Any], allowed: Callable[[Any], bool], seen: tuple[Any, ...] = ()
+) -> bool:
+    """Whether `node` calls nothing but arithmetic, `allowed` callees, and the user's functions of that kind."""
+    for part in _evaluated(node):
+        if isinstance(part, (ast.Await, ast.Yield, ast.YieldFrom, ast.With)):
+            return False
+        if isinstance(part, ast.Call) and not _is_plain_call(part, names, allowed, seen):
+            return False
+    return True
+
+
+def _evaluated(node: ast.AST) -> Iterator[ast.AST]:
+    """As `ast.walk`, without the building of an error."""
+    if not isinstance(node, ast.Raise):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _evaluated(child)
+
+
+def _is_plain_call(
+    call: ast.Call, names: Mapping[str, Any], allowed: Callable[[Any], bool], seen: tuple[Any, ...]
+) -> bool:
+    callee = callee_of(call, names)
+    if is_users_function(callee):
+        if callee.__code__ in seen:
+            return True
+        body, inner = body_of(callee.__code__), names_of(callee)
+        local = {s.name for s in body if isinstance(s, ast.FunctionDef)}
+        inner.update(dict.fromkeys(local, abs))  # their bodies are among the statements that are checked
+        return bool(body) and all(is_arithmetic(s, inner, allowed, (*seen, callee.__code__)) for s in body)
+    if isinstance(call.func, ast.Attribute) and call.func.attr in _METHODS:
+        holder = resolve(call.func.value, names)
+        if holder is UNRESOLVED or isinstance(holder, (Mapping, list, tuple, str)):
+            return True
+    return (
+        any(callee is getattr(builtins, name) for name in _BUILTINS)
+        or any(callee is getattr(np, name) for name in _NUMPY)
+        or isinstance(callee, np.ufunc)
+        or getattr(callee, "__module__", "") in _MODULES
+        or (callee is not UNRESOLVED and allowed(callee))
+    )
+
+
+def reads(node: ast.AST, values_only: bool = False) -> set[str]:
+    """The variables that an expression reads, with their attributes and constant keys: `args.lr`.
+
+    With `values_only`, one whose length alone is taken is left out.
+    """
+    if is_variable(node):
+        return {ast.unparse(node)}
+    if values_only and isinstance(node, ast.Call) and ast.unparse(node.func) == "len":
+        return set()
+    return {name for child in ast.iter_child_nodes(node) for name in reads(child, values_only)}
+
+
+def is_variable(node: ast.AST) -> bool:
+    if isinstance(node, ast.Subscript):
+        return isinstance(node.slice, ast.Constant) and is_variable(node.value)
+    return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and is_variable(node.value))
+
+
+def written(target: ast.AST) -> set[str]:
+    """The variables that an assignment to `target` changes."""
+    if isinstance(target, (ast.Tuple, ast.List)):
+        return {name for item in target.elts for name in written(item)}
+    if is_variable(target):
+        return {ast.unparse(target)}
+    return written(target.value) if isinstance(target, (ast.Starred, ast.Subscript, ast.Attribute)) else set()
+
+
+def overlap(some: set[str], wholes: set[str]) -> bool:
+    """Whether any of `some` is one of `wholes`, or a member of one."""
+    return any(
+        name == whole or name.startswith((f"{whole}.", f"{whole}[")) for name in some for whole in wholes
+    )

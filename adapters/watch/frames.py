@@ -1,0 +1,170 @@
+"""Where a script is in its own code, what its variables hold, and what the source there says."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import functools
+import inspect
+import linecache
+import os
+import sys
+import sysconfig
+import types
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+UNRESOLVED: Any = object()
+"""The value of an expression that cannot be looked up."""
+
+Numbers = dict[types.CodeType, dict[str, Any]]
+"""For each function on the stack, the numbers that it can see, by expression: `step`, `self.state.step`."""
+
+_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_STANDARD = sysconfig.get_paths()["stdlib"] + os.sep
+_MOST_MEMBERS = 500
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line that is running."""
+
+    frame: types.FrameType
+    line: int
+
+    @property
+    def code(self) -> types.CodeType:
+        return self.frame.f_code
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    """Whether a file is the user's own code. The package that `-m` ran is, wherever it is installed."""
+    if file.startswith(("<", _OURS)):
+        return False
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    package = sys.modules.get(spec.name.partition(".")[0]) if spec else None
+    if any(file.startswith(folder + os.sep) for folder in getattr(package, "__path__", ())):
+        return True
+    if _is_installed(file) or is_standard(file):
+        return False
+    layers = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return not any(file.startswith(folder + os.sep) and _holds_installs(folder) for folder in layers)
+
+
+def is_standard(file: str) -> bool:
+    return file.startswith(_STANDARD) and not _is_installed(file)
+
+
+def _is_installed(file: str) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(file.split(os.sep)))
+
+
+def _holds_installs(folder: str) -> bool:
+    return os.path.isdir(folder) and any(name.endswith(".dist-info") for name in os.listdir(folder))
+
+
+def stack() -> list[Place]:
+    """Every line that is running in this thread, outermost first."""
+    places, frame = [], inspect.currentframe()
+    while frame := frame.f_back:  # type: ignore[union-attr]
+        places.append(Place(frame, frame.f_lineno))
+    return places[::-1]
+
+
+def users(places: list[Place]) -> list[Place]:
+    return [place for place in places if is_users(place.code.co_filename)]
+
+
+def numbers(places: list[Place]) -> Numbers:
+    """A copy of the numbers that the user's code can see. It keeps nothing else alive."""
+    return {
+        place.code: dict(_numbers_in({**place.frame.f_globals, **place.frame.f_locals}, "{}", depth=2))
+        for place in users(places)
+    }
+
+
+def _numbers_in(members: Mapping[Any, Any], spelling: str, depth: int) -> Iterator[tuple[str, Any]]:
+    for name, value in list(members.items()):
+        if type(name) is not str or name.startswith("__"):
+            continue
+        expression = spelling.format(name)
+        if issubclass(type(value), (int, float)):
+            yield expression, value
+        elif depth and "{" not in expression:
+            if type(value) is dict and len(value) <= _MOST_MEMBERS:
+                yield from _numbers_in(value, expression + "[{!r}]", depth - 1)
+            elif _is_record(type(value)):
+                yield from _numbers_in(getattr(value, "__dict__", {}), expression + ".{}", depth - 1)
+
+
+@functools.cache
+def _is_record(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return kind in (argparse.Namespace, types.SimpleNamespace) or bool(file and is_users(file))
+
+
+@functools.cache
+def _parsed(file: str) -> ast.Module:
+    return ast.parse("".join(linecache.getlines(file)))
+
+
+def body_of(code: types.CodeType) -> list[ast.stmt]:
+    """The statements of a module, function or lambda. Empty if its source cannot be found."""
+    tree = _parsed(code.co_filename)
+    if code.co_name == "<module>":
+        return tree.body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+            if min(part.lineno for part in (node, *node.decorator_list)) == code.co_firstlineno:
+                return node.body
+        elif isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == (
+            "<lambda>",
+            node.lineno,
+        ):
+            return [ast.copy_location(ast.Return(node.body), node)]
+    return []
+
+
+def names_of(function: Any) -> ChainMap[str, Any]:
+    """What a function that is not running can see: its defaults, its closure, its module and the builtins."""
+    own = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        try:
+            own[name] = cell.cell_contents
+        except ValueError:  # not yet assigned
+            continue
+    options = inspect.signature(function, follow_wrapped=False).parameters
+    own.update({name: p.default for name, p in options.items() if p.default is not p.empty})
+    if inspect.ismethod(function):
+        own[function.__code__.co_varnames[0]] = function.__self__
+    return ChainMap(own, function.__globals__, vars(sys.modules["builtins"]))
+
+
+def resolve(node: ast.AST, names: Mapping[str, Any]) -> Any:
+    """The value of a name with its attributes and constant keys, such as `self.schedulers[0].step`."""
+    try:
+        if isinstance(node, ast.Constant):
+            return node.value
+        if isinstance(node, ast.Name):
+            return names.get(node.id, UNRESOLVED)
+        if isinstance(node, (ast.Tuple, ast.List)):
+            return [resolve(item, names) for item in node.elts]
+        if isinstance(node, (ast.Attribute, ast.Subscript)):
+            holder = resolve(node.value, names)
+            if holder is UNRESOLVED:
+                return UNRESOLVED
+            if isinstance(node, ast.Attribute):
+                return getattr(holder, node.attr)
+            if isinstance(holder, (Mapping, list, tuple)) and isinstance(node.slice, ast.Constant):
+                return holder[node.slice.value]  # type: ignore[index]
+    except Exception:  # the user's own property, or a key that is not there yet
+        pass
+    return UNRESOLVED
+
+
+def holds(node: ast.AST, line: int) -> bool:
+    """Whether a line lies in a statement or expression."""
+    return node.lineno <= line <= node.end_lineno  # type: ignore[attr-defined]

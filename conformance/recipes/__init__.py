@@ -1,0 +1,1 @@
+"""Reads the recipe of a script or factory, and stores, shows and compares it."""

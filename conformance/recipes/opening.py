@@ -1,0 +1,140 @@
+"""Reads a script or factory, and opens the miniature of each of its optimizers."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from optconform.adapters.frameworks import Framework
+from optconform.adapters.recipe import FirstUpdates, Horizon, Recipe
+from optconform.adapters.watch.session import UPDATES
+from optconform.errors import BadInput, CannotMeasure
+from optconform.reports.masking import mask
+from optconform.running import interpreter, selection
+from optconform.running.interpreter import Interpreter
+from optconform.running.settings import Settings
+from optconform.running.subject import LOAD, Subject
+from optconform.running.workers import Channel, Failed, Worker
+
+from . import command
+from .process import ScriptWorker, python_for
+
+NO_HORIZON = Horizon()
+
+
+@dataclass(frozen=True)
+class Live:
+    """A recipe whose objects are still alive in a worker. Each list has an item for each optimizer."""
+
+    name: str
+    recipe: Recipe
+    horizon: Horizon
+    subjects: list[Subject | None]
+    """None where no miniature could be built."""
+    miniatures: list[list[int]]
+    """The tensor of the recipe that each small one stands for."""
+    first_updates: list[FirstUpdates | None]
+    channel: Channel
+    python: Interpreter | None = None
+
+
+def read(
+    name: str,
+    channel: Channel,
+    frameworks: Sequence[Framework],
+    source: Any,
+    settings: Settings,
+    horizon: Horizon,
+    scheduled: bool = False,
+    python: Interpreter | None = None,
+) -> Live | None:
+    """None if the target is no recipe. Raises `Failed`. `scheduled` keeps each miniature's schedule."""
+    asked = {"name": name, "source": source, "horizon": asdict(horizon)}
+    reply = channel.call("read", LOAD * settings.timeout, frameworks=[asdict(f) for f in frameworks], **asked)
+    if reply is None:
+        return None
+    subjects: list[Subject | None] = []
+    for index, tensors in enumerate(reply["miniatures"]):
+        part = {**asked, "index": index, "scheduled": scheduled}
+        options: Any = {"timeout": settings.timeout, "requested": settings.paths}
+        own = selection.part_name(name, index)
+        subjects.append(None if tensors is None else Subject(own, channel, frameworks, part, **options))
+    return Live(
+        name,
+        msgspec.convert(reply["recipe"], Recipe),
+        horizon,
+        subjects,
+        [tensors or [] for tensors in reply["miniatures"]],
+        [first and FirstUpdates(**first) for first in reply["first_updates"]],
+        channel,
+        python,
+    )
+
+
+@contextlib.contextmanager
+def opened(target: str, settings: Settings, horizon: Horizon = NO_HORIZON) -> Iterator[Live]:
+    """The recipe of a script or of `file.py:name`, with miniatures that follow its own schedule."""
+    if command.is_script(target):
+        with watched(target, Path.cwd(), settings, horizon, scheduled=True) as script:
+            yield script
+        return
+    known = selection.frameworks()
+    name = selection.tidy([target])[0]
+    selection.check_spelling([name], known, ())
+    python = interpreter.find(settings.python, settings.requirements, {n for f in known for n in f.needs})
+    with Worker(python, {}, settings.verbose) as worker:
+        try:
+            live = read(name, worker, _installed(python), name, settings, horizon, True, python)
+        except Failed as failure:
+            raise (CannotMeasure if failure.raised or failure.fatal else BadInput)(
+                f"{name}: {failure}"
+            ) from None
+        if live is None:
+            raise BadInput(f"{name} is no recipe. Give a script, or a function that returns an optimizer.")
+        yield live
+
+
+@contextlib.contextmanager
+def watched(
+    target: str, folder: Path, settings: Settings, horizon: Horizon, scheduled: bool = False
+) -> Iterator[Live]:
+    """Runs a script in `folder` for a few updates. On leaving, it is ended and its files are put back."""
+    script = command.parse(target)
+    if script.words[0] != "-m" and not (folder / script.words[0]).exists():
+        raise BadInput(f"{script.name}: there is no file {script.words[0]} in {folder}.")
+    python = python_for(
+        script, folder, settings, sorted({n for f in selection.frameworks() for n in f.needs})
+    )
+    settings.progress(f"Running `{script.name}` for its first {UPDATES} updates")
+    with ScriptWorker(script, folder, python, settings.verbose) as worker:
+        try:
+            live = read(
+                script.name, worker, _installed(python), script.words, settings, horizon, scheduled, python
+            )
+        except Failed as failure:
+            worker.close()
+            raise CannotMeasure(_why(failure, worker, settings)) from None
+        assert live
+        worker.end_children()
+        yield live
+    if worker.undone and worker.undone.failed:
+        raise CannotMeasure(" ".join(worker.undone.failed))
+
+
+def _installed(python: Interpreter) -> list[Framework]:
+    return selection.for_own([f for f in selection.frameworks() if set(f.needs) <= python.installed])
+
+
+def _why(failure: Failed, worker: ScriptWorker, settings: Settings) -> str:
+    reason = str(failure).partition(". Its last output")[0].replace("the worker died", "its process died")
+    if failure.stage == "hung":
+        reason = (
+            f"it had not taken {UPDATES} updates after {LOAD * settings.timeout:g} s, and was stopped. "
+            f"It is given {LOAD} times --timeout"
+        )
+    output = worker.last_output()
+    ending = f" The end of its output:\n{output}" if output else " It printed nothing."
+    return mask(f"{worker.script.name}: {reason}.", [worker.script.text]) + ending

@@ -1,0 +1,126 @@
+"""A script's process: started as its user would start it, ended with all its children, and its files put back."""
+
+import contextlib
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+from optconform.adapters.watch import journal
+from optconform.adapters.watch.children import JOURNAL
+from optconform.errors import BadInput, CannotMeasure
+from optconform.reports.masking import mask
+from optconform.running import interpreter
+from optconform.running.interpreter import Interpreter
+from optconform.running.settings import Settings
+from optconform.running.workers import Worker
+
+from .command import Command
+
+_LAST_LINES = 12
+_LONGEST_LINE = 300
+
+_log = logging.getLogger(__name__)
+
+
+def python_for(command: Command, folder: Path, settings: Settings, modules: Sequence[str]) -> Interpreter:
+    """`--python`, or else the command's own. A bare name that has no framework gives way to the project's."""
+    if settings.python:
+        return interpreter.find(settings.python, settings.requirements, modules)
+    if os.path.dirname(command.program):
+        if not shutil.which(folder / command.program):
+            raise BadInput(f"{command.name}: there is no program {command.program}.")
+        return interpreter.find(str(folder / command.program), settings.requirements, modules)
+    on_path = shutil.which(command.program)
+    with contextlib.suppress(BadInput, CannotMeasure):
+        found = interpreter.find(on_path, (), modules) if on_path else None
+        if found and found.has_framework:
+            if not settings.requirements:
+                return found
+            settings = Settings(python=on_path, requirements=settings.requirements)
+    return interpreter.find(settings.python, settings.requirements, modules)
+
+
+class ScriptWorker(Worker):
+    """A worker that runs the script. It keeps the script's own devices and threads."""
+
+    def __init__(self, command: Command, folder: Path, python: Interpreter, verbose: bool) -> None:
+        super().__init__(python, {}, verbose)
+        self.script = command
+        self.journal = os.path.realpath(tempfile.mkdtemp(prefix="optconform-"))
+        self.command[1:1] = command.flags
+        self.command.append("--script")
+        self.env = {**python.env, **command.env, JOURNAL: self.journal}
+        if "PYTHONPATH" in command.env and python.env.get("PYTHONPATH") != os.environ.get("PYTHONPATH"):
+            self.env["PYTHONPATH"] = os.pathsep.join([python.env["PYTHONPATH"], command.env["PYTHONPATH"]])
+        self.cwd = folder
+        self.log = deque(maxlen=200)
+        self.undone: journal.Undone | None = None
+
+    def end_children(self) -> None:
+        """Ends what the script started, even what has left its session."""
+        spared = {os.getpid(), self.process.pid if self.process else 0}
+        doomed = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.pid not in spared and process.environ().get(JOURNAL) == self.journal:
+                    process.kill()
+                    doomed.append(process)
+        for process in doomed:  # the script's own process is stopped, and will not collect them
+            with contextlib.suppress(psutil.Error):
+                while process.status() != psutil.STATUS_ZOMBIE:
+                    psutil.wait_procs([process], 0.01)
+
+    def close(self) -> None:
+        with _uninterrupted():
+            super().close()
+            self.end_children()
+            if self.undone is None:
+                self.undone = journal.undo(self.journal)
+                for sentence in self.what_was_undone():
+                    _log.warning("%s", sentence)
+
+    def what_was_undone(self) -> list[str]:
+        undone, sentences = self.undone or journal.Undone(), []
+        if undone.restored:
+            sentences.append(f"Restored what the script overwrote or deleted: {self._few(undone.restored)}.")
+        if undone.removed:
+            sentences.append(f"Removed what the script created: {self._few(undone.removed)}.")
+        return [mask(sentence, [self.script.text]) for sentence in (*sentences, *undone.failed)]
+
+    def _few(self, paths: Sequence[str]) -> str:
+        home = Path(self.cwd).resolve()
+        names = [str(p.relative_to(home) if p.is_relative_to(home) else p) for p in map(Path, paths[:4])]
+        return ", ".join(names) + (f" and {len(paths) - 4:,} more" if len(paths) > 4 else "")
+
+    def last_output(self) -> str:
+        """The end of what the script printed, once it has been closed."""
+        if hasattr(self, "drain"):
+            self.drain.join(1)
+        text = mask(b"".join(self.log).decode(errors="replace"), [self.script.text])
+        lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n") if line.strip()]
+        return "\n".join(f"    {line[:_LONGEST_LINE]}" for line in lines[-_LAST_LINES:])
+
+    def _show(self, text: str) -> None:
+        sys.stderr.write(mask(text, [self.script.text]))
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """A second Ctrl-C must not cut short the putting back of files."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    handlers = [signal.signal(number, signal.SIG_IGN) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, handlers, strict=True):
+            signal.signal(number, handler)
