@@ -182,11 +182,11 @@ TRAITS = {
     ),
     "confirmation": Trait(
         "Does the rule that the other answers name predict a run with everyday values?",
-        {"confirmed": "every entry is within its rounding bound"},
+        {"confirmed": "every step matches, up to rounding"},
     ),
     "family": Trait("Which family of update rules does it follow?", {}),
     "default": Trait("What is the option's value when none is given?", {}),
-    "recording": Trait("What trajectory does it take?", {}),
+    "recording": Trait("Which steps does it take?", {}),
     "law": Trait(
         "Do two runs that must agree, whatever the algorithm, take the same steps?",
         {"holds": "they agree", "broken": "they differ by more than rounding and chance explain"},
@@ -198,7 +198,8 @@ TRAITS = {
         faults=("disagrees",),
     ),
     "shape": Trait(
-        "Does the schedule follow this closed form?", {"follows": "every rate is within its bound"}
+        "Does the schedule follow this closed form?",
+        {"follows": "every learning rate matches, up to rounding"},
     ),
     "cycles-momentum": Trait(
         "Does the schedule also set the momentum?",

@@ -53,7 +53,7 @@ def topic(finding: Finding) -> str:
     """Returns what a finding is about, with its case."""
     if finding.kind == "default":
         return f"default of {finding.case.name}"
-    case = circumstances(finding) or finding.case.name
+    case = circumstances(finding) or finding.case.name.replace(",", ", ")
     return f"{subject(finding.kind)}: {case}" if case else subject(finding.kind)
 
 

@@ -17,6 +17,7 @@ WIDTH = 100
 _MOST = 12
 """Of a section's items. The report has the rest."""
 _LEAST_FOR_RULE = 20
+_CODE = re.compile(r"`[^`]{1,80}`")
 _STYLES = {"good": "green", "warn": "yellow", "bad": "red", "plain": ""}
 
 
@@ -34,13 +35,10 @@ def say(console: Console, text: str = "", style: str = "", first: str = "", rest
         if line.startswith(" "):
             wrapped = rest + line
         else:
-            wrapped = textwrap.fill(
-                line,
-                console.width,
-                initial_indent=first,
-                subsequent_indent=rest,
-                break_on_hyphens=False,
-            )
+            # While it is wrapped, the spaces of code stand as a character that `printable` has removed.
+            joined = _CODE.sub(lambda code: code[0].replace(" ", "\0"), line)
+            wrapper = textwrap.TextWrapper(console.width, first, rest, break_on_hyphens=False)
+            wrapped = wrapper.fill(joined).replace("\0", " ")
         console.print(Text(wrapped, style), soft_wrap=True)
         first = rest
 

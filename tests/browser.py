@@ -1,6 +1,8 @@
 """Opens a report in headless Chromium, and holds it to what every page must be."""
 
+import atexit
 import contextlib
+import functools
 import shutil
 
 from axe_playwright_python.sync_playwright import Axe
@@ -10,15 +12,22 @@ WCAG = {"runOnly": ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"], "re
 WIDE, NARROW = 1280, 360
 
 
+@functools.cache
+def _chromium():
+    """One browser serves all the tests of a process."""
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "These tests need Chromium on PATH. On Debian: apt-get install chromium"
+    playwright = sync_playwright().start()
+    atexit.register(playwright.stop)
+    return playwright.chromium.launch(executable_path=program)
+
+
 @contextlib.contextmanager
 def opened(file, width=WIDE, scheme="light", script=True):
     """Gives the page. On leaving, asserts that it logged no error, raised no dialog and fetched nothing."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "These tests need Chromium on PATH. On Debian: apt-get install chromium"
     address, faults = file.resolve().as_uri(), []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        size = {"width": width, "height": 900}
-        page = browser.new_page(viewport=size, color_scheme=scheme, java_script_enabled=script, offline=True)
+    options = {"color_scheme": scheme, "java_script_enabled": script, "offline": True}
+    with _chromium().new_page(viewport={"width": width, "height": 900}, **options) as page:
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))

@@ -7,16 +7,48 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from optconform import api
 from optconform.reports import files, html
 from optconform.reports.model import Environment, Finding, Results
 
 HOSTILE = "</script></svg><img src=x onerror=alert(1)>\"'{{7*7}}$\\frac$"
 UNFOLD = "for (const fold of document.querySelectorAll('details')) fold.open = true"
 
+TEXTS = """
+    const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+    const texts = [];
+    while (walker.nextNode()) {
+        if (walker.currentNode.parentElement.checkVisibility()) texts.push(walker.currentNode);
+    }
+    const boxes = (node, start = 0, end = node.length) => {
+        const range = new Range();
+        range.setStart(node, start);
+        range.setEnd(node, end);
+        return [...range.getClientRects()];
+    };
+"""
+FIRST_SCREEN = f"""() => {{ {TEXTS}
+    const seen = texts.filter((node) => boxes(node).some((box) => box.bottom > 0 && box.top < innerHeight));
+    return seen.map((node) => (node.previousSibling?.nodeName === "WBR" ? "" : " ") + node.data).join("");
+}}"""
+WITHOUT_CODE = f"""() => {{ {TEXTS}
+    return texts.filter((node) => !node.parentElement.closest("code")).map((node) => node.data).join(" ");
+}}"""
+BROKEN_NUMBERS = f"""() => {{ {TEXTS}
+    return texts.filter((node) => !node.parentElement.closest("pre")).flatMap((node) =>
+        [...node.data.matchAll(/\\d[\\d.]+\\d/g)]
+            .filter((number) => boxes(node, number.index, number.index + number[0].length).length > 1)
+            .map((number) => number[0]));
+}}"""
+FOCUS_IS_BELOW_THE_FILTER = """
+    document.activeElement.getBoundingClientRect().bottom >
+        document.querySelector(".filter").getBoundingClientRect().bottom
+"""
+
 
 @pytest.fixture(scope="module")
 def measured(sgd_run):
-    return files.load(sgd_run / "results.json")
+    return api.load(sgd_run / "results.json")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +65,7 @@ def edited(cli, repository, tmp_path_factory):
 
 def written(tmp_path, results):
     file = tmp_path / "report.html"
-    file.write_text(html.render(results), encoding="utf-8")
+    file.write_text(html.render(api.merge([results])), encoding="utf-8")
     return file
 
 
@@ -41,50 +73,101 @@ def shown(page, selector):
     return page.locator(f"{selector} >> visible=true").all_inner_texts()
 
 
-def test_a_run_opens_with_the_rules_and_shows_their_evidence(sgd_run):
+def first_screen(page):
+    """The text that a reader sees without scrolling."""
+    return " ".join(page.evaluate(FIRST_SCREEN).split())
+
+
+def facts(card):
+    return dict(zip(*(card.locator(tag).all_text_contents() for tag in ("dt", "dd")), strict=True))
+
+
+def test_a_run_opens_with_the_worst_fault_and_what_to_do(sgd_run):
     with browser.opened(sgd_run / "report.html") as page:
         assert "tf.keras.optimizers.SGD follows momentum rule 1" in page.inner_text("h1")
-        order = page.eval_on_selector_all("section", "all => all.map(section => section.id)")
-        assert order == ["attention", "momentum", "traits", "not-measured", "findings"]
+        assert re.search(
+            "become NaN.*loss scaling.*fused=False.*do not move.*fused=False", first_screen(page)
+        )
+        last = page.locator("#attention .finding").last
+        assert "writes into the gradient" in last.inner_text()
+        assert facts(last)["What to do"] == "Use foreach=False."
+        assert "On a GPU, torch takes foreach by default." in facts(last)["Who it affects"]
+
         assert shown(page, ".rule-1 .members a") == ["tf.keras.optimizers.SGD"]
         assert "torch.optim.SGD" in shown(page, ".rule-2 .members a")
         expected_1, expected_2, measured_1, measured_2 = shown(page, ".weights tbody")
         assert expected_1 == measured_1 != measured_2 == expected_2
         captions = shown(page, "#momentum figcaption")
-        assert "Constant rate\nThe rules coincide." in captions
-        assert any(caption.startswith("Rate drop\nThe rules part at step 11") for caption in captions)
+        assert "A constant learning rate\nThe rules coincide." in captions
+        assert "A drop in the learning rate\nThe rules end 1.2 apart." in captions
         assert page.locator("#momentum svg").count() == len(captions) == 8
-        assert shown(page, ".matrix tbody th a")[0] == "momentum-rule"
+
+        assert shown(page, "#traits tbody th a")[0] == "momentum rule"
+        defaults = page.locator("#traits tr", has_text="default learning rate")
+        assert defaults.locator("td a").all_inner_texts() == ["0.01", "0.001"]
+
         page.evaluate(UNFOLD.replace("'details'", "'details:not([data-scope]:not(:last-of-type))'"))
+        ledger = page.locator(
+            "[data-scope^='torch.optim.SGD'] tr", has_text=re.compile("rule\\s*confirmation[^:]")
+        )
+        assert "on fused in float32 and float64" in ledger.locator("p", has_text="confirmed").inner_text()
+        assert (
+            "on fused in bfloat16 and float16" in ledger.locator("p", has_text="no known rule").inner_text()
+        )
+        prose = page.evaluate(WITHOUT_CODE)
+        assert not re.findall(r"coordinate|\bbound\b|trajector|recording:|error 0|yardstick", prose)
         browser.assert_sound(page)
 
 
-def test_the_filter_and_the_links_work_by_keyboard(sgd_run):
+def test_the_filter_says_which_warnings_apply(sgd_run):
+    def warnings(words):
+        page.fill("#filter", words)
+        return " ".join(shown(page, "#attention :is(h3, [data-none])"))
+
     with browser.opened(sgd_run / "report.html") as page:
-        page.get_by_label("Filter").press_sequentially("torch DAMPENING")
-        rows = shown(page, "tbody th a")
-        assert len(rows) > 1 and all("dampening" in row for row in rows)
-        assert page.inner_text("#matches") == f"{len(rows)} matches"
-        page.fill("#filter", "no such thing")
-        assert (page.inner_text("#matches"), shown(page, "h2")) == ("No matches", [])
-        page.fill("#filter", "")
-        page.locator(".matrix").get_by_role("link", name="decoupled-before").press("Enter")
-        assert shown(page, "tr:target")[0].split()[:2] == ["weight-decay", "decoupled-before"]
+        total = page.locator("#attention .finding").count()
+        assert "writes into the gradient" in warnings("SGD nesterov")
+        for words in ("SGD fused momentum", "torch.optim.SGD(momentum=0.9, fused=True)"):
+            assert "do not move" in warnings(words) and "writes into" not in warnings(words)
+        assert "It may not have been measured." in warnings("Lion")
+        assert warnings("SGD tensorflow") == "Nothing needs attention for this."
         page.reload()
-        assert page.locator("tr:target").is_visible()
-        page.locator(".matrix").get_by_role("link", name="momentum-rule").first.press("Enter")
-        (card,) = shown(page, ".card:target")
-        assert all(
-            part in card for part in ["v ← αv − ηg", "v ← αv + g", "Step 2, coordinate 0", "times what"]
+        assert page.input_value("#filter") == "SGD tensorflow"
+        assert page.inner_text("nav a[href='#attention']") == f"Needs attention 0 of {total}"
+        assert shown(page, "#attention [data-none]") == ["Nothing needs attention for this."]
+
+
+def test_links_open_on_their_entry_and_the_focus_stays_in_view(sgd_run):
+    with browser.opened(sgd_run / "report.html") as page:
+        page.locator("#attention .finding", has_text="do not move").get_by_role("link", name="link").press(
+            "Enter"
         )
+        address = page.url
+        page.goto("about:blank")
+        page.goto(address)
+        assert re.search("do not move.*At step 1.*measured 0 ", first_screen(page))
+        page.locator(".finding:target dd a").first.press("Enter")
+        assert re.search(r"torch.optim.SGD Answer, and where.*fits no known rule", first_screen(page))
+
+        for width in (browser.WIDE, browser.NARROW):
+            page.set_viewport_size({"width": width, "height": 500})
+            page.locator("#traits a").last.evaluate(
+                "link => link.closest('section').nextElementSibling.scrollIntoView()"
+            )
+            page.locator("#not-measured summary").first.focus()
+            for _ in range(12):
+                page.keyboard.press("Shift+Tab")
+                assert page.evaluate(FOCUS_IS_BELOW_THE_FILTER)
+        page.evaluate(UNFOLD.replace("'details'", "'#attention details, #traits details'"))
+        assert not page.evaluate(BROKEN_NUMBERS)
 
 
 def test_it_reads_without_javascript_and_in_print(sgd_run):
     with browser.opened(sgd_run / "report.html", script=False) as page:
         assert not page.locator("#filter").is_visible()
-        page.locator("#attention > details > summary", has_text="bfloat16").click()
-        assert "The parameter does not move at all." in page.inner_text("#attention")
-        assert page.locator("#attention svg >> visible=true").count() == 1
+        card = page.locator("#attention .finding", has_text="do not move")
+        card.locator("summary").click()
+        assert "import torch" in card.inner_text() and card.locator("svg").is_visible()
     with browser.opened(sgd_run / "report.html", scheme="dark") as page:
         ink = "getComputedStyle(document.querySelector('svg text')).fill"
         dark = page.evaluate(ink)
@@ -92,41 +175,58 @@ def test_it_reads_without_javascript_and_in_print(sgd_run):
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         assert page.evaluate(ink) != dark and not page.locator("#filter").is_visible()
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
-        assert page.locator("#attention > details:not([open])").count() == 0
+        assert page.locator("#attention details:not([open])").count() == 0
 
 
 def test_a_failing_check_says_first_what_changed(edited):
     with browser.opened(edited / "new" / "report.html") as page:
         assert page.inner_text("h1").startswith("Behaviour changed in mine.py:Mine")
-        assert shown(page, "h2")[0] == "What changed"
-        card = page.locator("#changed details.card").first
-        facts = dict(zip(*(card.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
-        assert facts["Before"].startswith("rule-2: v ← αv + g") and facts["Now"].startswith(
-            "rule-1: v ← αv − ηg"
-        )
-        # Step 2 of the impulse probe: −3/16 − 3/4 · 7/16 under rule 2, and −3/16 − 3/4 · 3/16 under rule 1.
-        assert facts["First difference"] == "Step 2, coordinate 0: before -0.515625, now -0.328125"
+        assert re.search(r"What changed mine.py:Mine: .*rule.* \d+%.*What to do", first_screen(page))
+        card = page.locator("#changed .finding").first
+        assert facts(card)["Before"].startswith("rule-2: v ← αv + g")
+        assert facts(card)["Now"].startswith("rule-1: v ← αv − ηg")
         assert card.locator("svg").is_visible()
         assert "--update" in shown(page, "#changed > pre")[0]
         browser.assert_sound(page)
 
 
-def test_merged_results_have_a_column_for_each_version(cli, edited, tmp_path):
+def test_a_waiver_a_pass_and_an_incomplete_run_each_say_so(cli, edited, tmp_path):
+    def said(new, *options, status):
+        done = cli("diff", edited / "base.json", new, *options, cwd=tmp_path)
+        assert done.returncode == status, done.stdout + done.stderr
+        with browser.opened(tmp_path / "optconform-out" / "report.html") as page:
+            return first_screen(page)
+
+    text = said(edited / "old" / "results.json", status=0)
+    assert "Unchanged Nothing changed in mine.py:Mine." in text and "--update" not in text
+
+    (tmp_path / "waivers.toml").write_text('[[waiver]]\ntarget = "mine.py:*"\nreason = "We retuned it."\n')
+    text = said(edited / "new" / "results.json", "--waivers", "waivers.toml", status=0)
+    assert re.search(
+        r"apart from \d+ waived change.*Waived mine.py:Mine: .*Waived because We retuned it.", text
+    )
+    assert "Unchanged" not in text
+
+    cut_short = files.load(edited / "old" / "results.json")
+    cut_short.problems = ["other.py:Slow: no answer in 30 s"]
+    (tmp_path / "cut.json").write_bytes(files.results_bytes(cut_short))
+    text = said("cut.json", status=3)
+    assert re.search("Incomplete The run is incomplete.*did not finish.*no answer in 30 s", text)
+    assert "Nothing changed" not in text
+
+
+def test_merged_results_lead_with_what_differs(cli, edited, tmp_path):
     for name, version in [("old", "2.9"), ("new", "2.10")]:
         results = files.load(edited / name / "results.json")
         results.environments = [Environment("3.11", {"torch": version})]
-        (tmp_path / f"{name}.json").write_bytes(msgspec.json.encode(results))
-    assert cli("report", "new.json", "old.json", "--out", "out", cwd=tmp_path).returncode == 0
+        (tmp_path / f"{name}.json").write_bytes(files.results_bytes(results))
+    done = cli("report", "new.json", "old.json", "--out", "out", cwd=tmp_path)
+    assert done.returncode == 0 and "Changed with torch 2.9 → 2.10" in done.stdout
     with browser.opened(tmp_path / "out" / "report.html") as page:
-        heads = [head.partition("\n")[0] for head in shown(page, "#versions thead th")]
-        assert heads[1:] == ["torch 2.9", "torch 2.10"]
-        rows = {
-            tuple(row.locator("td a").all_inner_texts()) for row in page.locator("#versions tbody tr").all()
-        }
-        assert {("rule-2", "rule-1"), ("trajectory A", "trajectory B")} <= rows
-        assert "recording:defaults" not in page.inner_text("#versions"), (
-            "at a constant rate only rounding differs"
+        assert re.search(
+            r"The versions differ.*torch 2.9 → 2.10.*mine.py:Mine: .*rule.* \d+%", first_screen(page)
         )
+        assert facts(page.locator("#versions .finding").first)["Now"].startswith("rule-1")
         browser.assert_sound(page)
 
 
@@ -145,21 +245,21 @@ def test_names_and_messages_stay_text(measured, tmp_path):
 
 def test_a_baseline_has_a_report_without_figures(edited, tmp_path):
     text = browser.check(written(tmp_path, files.load(edited / "base.json")))
-    assert "mine.py:Mine follows momentum rule 2" in text and "Trajectories" not in text
+    assert "mine.py:Mine follows momentum rule 2" in text and "Under each schedule" not in text
 
 
 def test_an_incomplete_run_cannot_look_complete():
     problem = "Could not import torch: it crashed"
     page = html.render(Results(environments=[Environment("3.11", {})], findings=[], problems=[problem]))
     assert re.search(f"(?s)Incomplete.*{problem}.*</header>", page)
-    assert "Everything that was asked for" not in page
+    assert "nothing needs attention" not in page
 
 
 def test_damaged_evidence_costs_only_its_figure_or_script(measured):
     exhibits = [replace(each, curves={"measured": [[1.0], []]}) for each in measured.exhibits]
     scenarios = {key: {"options": 3, "inputs": key} for key in measured.scenarios}
-    page = html.render(replace(measured, exhibits=exhibits, scenarios=scenarios))
-    assert "First difference" in page and "There is no script" in page and "import torch" not in page
+    page = html.render(api.merge([replace(measured, exhibits=exhibits, scenarios=scenarios)]))
+    assert "At step 1" in page and "There is no script" in page and "import torch" not in page
 
 
 def test_the_size_is_bounded_and_no_link_is_left_dangling(measured):

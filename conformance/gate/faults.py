@@ -164,7 +164,7 @@ def _flags(finding: Finding, results: Results) -> str:
     """The flags that were on in the first probe that showed it."""
     options = results.scenarios.get(finding.scenario, {}).get("options")
     on = [name for name, value in options.items() if value is True] if isinstance(options, dict) else []
-    return f"with {summary.listed(f'`{name}=True`' for name in on)}" if on else ""
+    return f"when {summary.listed(f'`{name}=True`' for name in on)}" if on else ""
 
 
 def _cause(members: Sequence[tuple[_Place, list[Finding]]], results: Results) -> Cause:
@@ -198,7 +198,7 @@ def _who_else(members: Sequence[tuple[_Place, list[Finding]]]) -> Iterator[str]:
     by_place = summary.grouped(members, lambda member: member[0])
     for place, own in by_place.items():
         if place.dtypes and set(place.dtypes) <= set(HALF):
-            yield "Parameters that are themselves in half precision, which under autocast they are not."
+            yield "Models whose parameters are in half precision. Under autocast they stay in float32."
         if place.words and len(by_place) > 1:
             yield f"For {summary.few(findings[0].target for _, findings in own)}, only {place.words}."
 

@@ -163,8 +163,8 @@ class Trial:
         """The verdict that these answers hold if any candidate fits at all."""
         if not self.fitting:
             gap = self.best.gap()
-            what = "is not finite" if gap.observed is None else "leaves every candidate"
-            detail = f"The trajectory {what} at step {gap.step}, coordinate {gap.coordinate}."
+            what = "is NaN or infinite" if gap.observed is None else "fits no known rule"
+            detail = f"At step {gap.step}, element {gap.coordinate} {what}."
             return Verdict("unknown", (), gap, detail=detail)
         if self.vacuous:
             return Verdict("indistinguishable", (*answers, "does-nothing"), self.best.gap())

@@ -1,6 +1,5 @@
 """What the report shows of one change, one fault, or one trait on which targets differ."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -129,7 +128,6 @@ class Card:
     keywords: str
     """What the filter finds it by, beside its text."""
     findings: Sequence[Finding] = ()
-    size: str = ""
     affects: str = ""
     advice: str = ""
     waiver: str = ""
@@ -140,7 +138,6 @@ def of_cause(cause: Cause, lookup: Lookup, section: str, before: Lookup | None =
     changes = [change for change in cause.changes if change.finding.kind != AGREEMENT] or cause.changes
     evidence = _plainest(_evidence(change, lookup, before or lookup) for change in changes[:_TRIED])
     example = changes[0].finding if changes else None
-    whole = "the learning rate" if evidence and evidence.quantity == "learning rate" else "the update"
     return Card(
         id=anchor(section, cause.who, cause.what, example and example.label, example and example.environment),
         who=cause.who,
@@ -150,7 +147,6 @@ def of_cause(cause: Cause, lookup: Lookup, section: str, before: Lookup | None =
         evidence=evidence,
         keywords=_keywords(lookup, cause.findings),
         findings=cause.findings,
-        size=phrases.share(cause.size, whole) if 0 < cause.size < math.inf else "",
         affects=cause.affects,
         advice=cause.advice,
         waiver=cause.waiver,
@@ -179,6 +175,21 @@ def of_topic(topic: Topic, family: str, lookup: Lookup) -> Card:
         evidence=_plainest(candidates),
         keywords=" ".join(dict.fromkeys(finding.target for finding in topic.findings)),
         advice="" if lookup.is_fault(odd[0]) else _NOT_WRONG,
+    )
+
+
+def of_unexplained(finding: Finding, lookup: Lookup) -> Card:
+    """Returns the card of a question that no answer fits, which need not be a fault."""
+    answers = [Side("Not", name, lookup.meaning(finding, name)) for name in list(finding.rivals)[:4]]
+    return Card(
+        id=anchor("unexplained", finding.label, finding.environment),
+        who=finding.target,
+        what=f"no known {phrases.subject(finding.kind)} fits",
+        details=[],
+        sides=answers,
+        evidence=_against(lookup, finding),
+        keywords=_keywords(lookup, [finding]),
+        advice="If it is meant to follow one, start from the step that differs. If not, all is well.",
     )
 
 

@@ -71,6 +71,7 @@ def _view(told: story.Story, lookup: Lookup, comparison: Comparison | None, most
         "most": most,
         "phrases": phrases,
         "card_of": functools.partial(cards.of_cause, lookup=lookup),
+        "card_of_unexplained": functools.partial(cards.of_unexplained, lookup=lookup),
         "upgrade_title": functools.partial(story.upgrade_title, results),
         "plots": _PlotBudget(min(_MOST_PLOTS, most)),
         "rule_rows": {(row.target, row.environment): row for row in told.rules},
