@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from .model import FORMAT, NO_HARDWARE, Case, Finding, Recording, Results, Status
+from .model import FORMAT, NO_HARDWARE, Case, Finding, Recording, Results, Status, Target
 
 _HEAD = ("selection", "requested_paths", "environments", "revisions")
 """The fields of `Results` that stand on a line each."""
+_WIDTH = 110
 
 
 class _Line(Struct, array_like=True):
@@ -59,7 +60,7 @@ def encode(results: Results) -> bytes:
         '"kind": "baseline"',
         f'"format": {FORMAT}',
         *(f'"{name}": {_json(getattr(results, name))}' for name in _HEAD),
-        _block("targets", _entries(results.targets), "{}"),
+        _block("targets", (_target(name, results.targets[name]) for name in sorted(results.targets)), "{}"),
         _block("findings", lines, "[]"),
         _block("recordings", _entries(packed), "{}"),
     ]
@@ -72,6 +73,28 @@ def _json(value: Any) -> str:
 
 def _entries(mapping: Mapping[str, Any]) -> Iterable[str]:
     return (f"{_json(name)}: {_json(mapping[name])}" for name in sorted(mapping))
+
+
+def _target(name: str, target: Target) -> str:
+    """A recipe is spread over lines, so that a pull request shows which part of it changed."""
+    return f"{_json(name)}: {_spread(msgspec.to_builtins(target)) if target.recipe else _json(target)}"
+
+
+def _spread(value: Any, indent: str = "") -> str:
+    items = list(value.values()) if isinstance(value, dict) else value
+    is_nested = isinstance(items, list | tuple) and any(
+        isinstance(item, dict | list | tuple) for item in items
+    )
+    line = msgspec.json.encode(value).decode()
+    is_row = isinstance(value, list | tuple) and value and isinstance(value[0], str)
+    is_curve = is_nested and all(isinstance(i, list | tuple) and i and type(i[0]) is int for i in items)
+    if not is_nested or is_row or is_curve or len(indent + line) <= _WIDTH:
+        return line
+    inner = indent + " "
+    if isinstance(value, dict):
+        lines = [f"{inner}{_json(key)}: {_spread(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    return "[\n" + ",\n".join(inner + _spread(item, inner) for item in value) + f"\n{indent}]"
 
 
 def _block(name: str, lines: Iterable[str], brackets: str) -> str:

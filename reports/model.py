@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from .outline import Outline
+from .recipe import StoredRecipe
 
 FORMAT = 2
 
@@ -242,6 +243,8 @@ class Target(Struct, frozen=True, omit_defaults=True):
     """For a framework's own target, the start of its name, such as `tf.keras`."""
     attribute: str = ""
     """For a target in a file or module, its name there."""
+    recipe: StoredRecipe | None = None
+    """What a script or factory sets up."""
 
 
 class Trait(Struct, frozen=True):

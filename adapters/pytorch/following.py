@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from .. import signatures
 from ..recipe import DEFAULT_STEPS, Horizon, Part, Schedule
 from ..watch import lengths
 from ..watch.rehearsal import LONGEST, Rehearsal, Seen
-from ..watch.slicing import Cut, Unreadable
+from ..watch.slicing import Cut, RateIsData, Unreadable
 from . import winding
 from .assembly import Followed
 from .births import Births
@@ -37,6 +38,8 @@ def follow(track: Track, births: Births, horizon: Horizon) -> Followed:
             name, seen = type(track.optimizer).__name__, len(track.updates)
             if cut.setters or not repeats:
                 followed = _as_seen(track, followed, cut)
+                if isinstance(reason, RateIsData) and track.set_outside:
+                    _forget_rates(track, followed, cut)
                 followed.unread.append(f"{name}'s learning rate after update {seen}, because {reason}")
             else:
                 followed.unread.append(
@@ -224,3 +227,12 @@ def _as_seen(track: Track, followed: Followed, cut: Cut) -> Followed:
     }
     followed.schedule = Schedule(parts, "update")
     return followed
+
+
+def _forget_rates(track: Track, followed: Followed, cut: Cut) -> None:
+    """Values that may come from the data must not be stored. The optimizer's own take their place."""
+    followed.series = {}
+    for option in cut.options_set & track.optimizer.defaults.keys():
+        for options, group in zip(track.clockwork.first_options, track.clockwork.first_groups):
+            group[option] = track.optimizer.defaults[option]
+            options.update(signatures.numbers({option: group[option]}))

@@ -6,6 +6,7 @@ import ast
 import builtins
 import functools
 import inspect
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -18,9 +19,11 @@ _BUILTINS = (
     *("len", "list", "max", "min", "pow", "print", "range", "reversed", "round", "set", "sorted", "str"),
     *("sum", "tuple", "zip"),
 )
-_MODULES = ("math", "_bisect", "bisect")
+_MODULES = ("math", "_bisect", "bisect", "logging")
 _NUMPY = ("array", "asarray", "clip", "interp", "searchsorted", "sum", "where", "linspace", "arange", "round")
 _METHODS = ("get", "items", "keys", "values", "index", "count", "lower", "startswith", "endswith", "split")
+_ON_TENSORS = ("tensor", "cos", "sin", "exp", "log", "sqrt", "clamp", "minimum", "maximum", "pow")
+"""Arithmetic by these names is taken from any framework."""
 
 
 def is_users_function(thing: Any) -> bool:
@@ -76,8 +79,16 @@ def _is_plain_call(
         holder = resolve(call.func.value, names)
         if holder is UNRESOLVED or isinstance(holder, (Mapping, list, tuple, str)):
             return True
+    if (
+        isinstance(call.func, ast.Attribute)
+        and call.func.attr == "item"
+        and isinstance(call.func.value, ast.Call)
+    ):
+        return True
     return (
-        any(callee is getattr(builtins, name) for name in _BUILTINS)
+        (getattr(callee, "__name__", "") in _ON_TENSORS and inspect.isbuiltin(callee))
+        or isinstance(getattr(callee, "__self__", None), logging.Logger)
+        or any(callee is getattr(builtins, name) for name in _BUILTINS)
         or any(callee is getattr(np, name) for name in _NUMPY)
         or isinstance(callee, np.ufunc)
         or getattr(callee, "__module__", "") in _MODULES

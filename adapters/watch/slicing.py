@@ -26,10 +26,16 @@ _ASSIGNMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign)
 _JUMPS = (ast.Break, ast.Continue)
 _FILLS = ("fill_", "copy_", "assign")
 _DEEPEST_CALL = 3
+_LONGEST_RATE_FUNCTION = 20
+"""In statements."""
 
 
 class Unreadable(Exception):
     """The loop cannot be followed. The message completes "because …"."""
+
+
+class RateIsData(Unreadable):
+    """The value that the rate is set to may depend on the data."""
 
 
 @dataclass
@@ -325,10 +331,22 @@ class Slice:
         values = statement.value.args if isinstance(statement, ast.Expr) else [statement.value]
         for value in values:
             if not self._is_clean(value):
-                raise Unreadable(f"`{ast.unparse(statement)}` depends on more than counters and arithmetic")
+                self._note_sources(value)
+                raise RateIsData(f"`{ast.unparse(statement)}` depends on more than counters and arithmetic")
             self._need(value, for_rate=True)
         self._need(statement)
         return statement
+
+    def _note_sources(self, value: ast.expr) -> None:
+        """Keeps the code and constants behind a value that cannot be followed, so that edits still show."""
+        nodes = (node for statement in self.body for node in ast.walk(statement))
+        assignments = [n for n in nodes if isinstance(n, _ASSIGNMENTS) and n.value]
+        feeding = [n for n in assignments if any(overlap(reads(value), written(t)) for t in _targets(n))]
+        self.cut.setters += map(ast.unparse, feeding)
+        for call in (n for part in (value, *feeding) for n in ast.walk(part) if isinstance(n, ast.Call)):
+            function = callee_of(call, self.names)
+            if is_users_function(function) and len(body_of(function.__code__)) <= _LONGEST_RATE_FUNCTION:
+                self.cut.setters += map(ast.unparse, body_of(function.__code__))
 
     def _or_metric(self, argument: ast.expr) -> ast.expr:
         return argument if self._is_clean(argument) else ast.Constant(1.0)  # a metric that never improves
@@ -379,6 +397,7 @@ class Slice:
         if holds(statement, self.line):
             return body if any(holds(inner, self.line) for inner in statement.body) else other
         if sets_here:
+            self.cut.setters.append(ast.unparse(statement.test))
             raise Unreadable(f"it depends on `{ast.unparse(statement.test)}`")
         return []
 

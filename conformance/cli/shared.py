@@ -60,6 +60,20 @@ MEASURING = [
         type=click.Choice(["compile", "cuda"]),
         help="Also measure torch.compile, or CUDA. Repeatable.",
     ),
+    click.option(
+        "--steps",
+        type=click.IntRange(1, 10_000_000),
+        callback=lambda _, __, value: value or 0,
+        metavar="N",
+        help="The updates in a recipe's run, where it does not state them. A baseline keeps it.",
+    ),
+    click.option(
+        "--steps-per-epoch",
+        type=click.IntRange(1, 10_000_000),
+        callback=lambda _, __, value: value or 0,
+        metavar="N",
+        help="The updates in an epoch, where a recipe does not show them. A baseline keeps it.",
+    ),
     OUT,
 ]
 

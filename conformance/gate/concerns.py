@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from optconform.adapters import paths
 from optconform.probing.judge import SEPARATION
+from optconform.recipes import outlines
 from optconform.recording import laws_causes
 from optconform.reports import summary
 from optconform.reports.lookup import Lookup
@@ -18,6 +19,7 @@ from .difference import difference
 def of(results: Results) -> list[Cause]:
     """Returns the faults of the targets, and the ways in which their paths disagree."""
     found = [*faults.causes(results), *_between_paths(results), *laws_causes.causes(results)]
+    found[:0] = outlines.concerns(results)
     if len(results.environments) > 1:
         lookup = Lookup(results, most=0)
         found = [_with_releases(cause, lookup) for cause in found]

@@ -25,6 +25,10 @@ from .process import ScriptWorker, python_for
 NO_HORIZON = Horizon()
 
 
+class NoSuchScript(BadInput):
+    """The command's file is not there."""
+
+
 @dataclass(frozen=True)
 class Live:
     """A recipe whose objects are still alive in a worker. Each list has an item for each optimizer."""
@@ -104,7 +108,7 @@ def watched(
     """Runs a script in `folder` for a few updates. On leaving, it is ended and its files are put back."""
     script = command.parse(target)
     if script.words[0] != "-m" and not (folder / script.words[0]).exists():
-        raise BadInput(f"{script.name}: there is no file {script.words[0]} in {folder}.")
+        raise NoSuchScript(f"{script.name}: there is no file {script.words[0]} in {folder}.")
     python = python_for(
         script, folder, settings, sorted({n for f in selection.frameworks() for n in f.needs})
     )

@@ -11,6 +11,8 @@ from optconform.gate.difference import agreements
 from optconform.probing import identify, schedules
 from optconform.probing.probes import REVISIONS
 from optconform.probing.roles import HYPERPARAMETERS
+from optconform.recipes import command
+from optconform.recipes.measuring import Recipes
 from optconform.recording import laws_check, recorder
 from optconform.reference.traits import TRAITS
 from optconform.reports.model import LAW, MEASURED, NO_HARDWARE, Environment, Finding, Results, Target, Trait
@@ -36,7 +38,8 @@ def examine(subject: Subject, settings: Settings, baseline: Results | None = Non
         if subject.info.kind == "schedule":
             schedules.identify(subject, notes)
         else:
-            own_rate = identify.identify(subject, notes, settings.seed).schedules == "own"
+            notes.identity = identify.identify(subject, notes, settings.seed)
+            own_rate = notes.identity.schedules == "own"
         if settings.record:
             recorder.record(subject, notes, own_rate, baseline)
         if settings.record or settings.laws:
@@ -110,17 +113,25 @@ def measure(
 ) -> Results:
     """Measures the targets, or all that are installed. One in `remembered` may be gone, and is no typo."""
     patterns, known = selection.tidy(targets) or [selection.EVERYTHING], selection.frameworks()
-    selection.check_spelling(patterns, known, remembered)
+    others = [pattern for pattern in patterns if not command.is_script(pattern)]
+    selection.check_spelling(others, known, remembered)
+    examine_one = functools.partial(examine, settings=settings, baseline=baseline)
+    recipes = Recipes(settings, examine_one, baseline)
     if settings.requirements:
         settings.progress(f"Installing {', '.join(settings.requirements)}")
-    python = interpreter.find(settings.python, settings.requirements, {n for f in known for n in f.needs})
-    hosts, problems, skipped = selection.plan(patterns, known, python)
-    examine_one = functools.partial(examine, settings=settings, baseline=baseline)
-    pool = WorkerPool(hosts, python, patterns, settings, remembered, examine_one)
+    recipes.watch(targets)
+    python = recipes.python if not others else None
+    python = python or interpreter.find(
+        settings.python, settings.requirements, {n for f in known for n in f.needs}
+    )
+    hosts, problems, skipped = selection.plan(others, known, python)
+    pool = WorkerPool(hosts, python, others, settings, remembered, examine_one, recipes.measure_factory)
     pool.run()
     order = {framework.host: index for index, framework in enumerate(known)}
-    measured = sorted(pool.measured, key=lambda each: (each.subject.name, order.get(each.host, 0)))
+    measured = [*pool.measured, *recipes.measured]
+    measured.sort(key=lambda each: (each.subject.name, order.get(each.host, 0)))
     results = gather(measured, python.version, patterns)
+    recipes.add_to(results)
     results.findings = sorted([*results.findings, *pool.unopened], key=lambda finding: finding.key)
     results.problems = [*problems, *sorted(set(pool.problems)), *results.problems]
     results.skipped = sorted({*skipped, *results.skipped})
@@ -140,8 +151,13 @@ def installed(targets: Sequence[str], settings: Settings) -> list[str]:
 def measure_object(name: str, thing: Any, settings: Settings) -> Results:
     """Measures an optimizer class or factory in this process."""
     known = selection.for_own(selection.frameworks())
+    channel, recipes = InProcess(), Recipes(settings, functools.partial(examine, settings=settings))
     try:
-        subject = Subject(name, InProcess(), known, thing, requested=settings.paths)
+        if not recipes.measure_factory(selection.Job(name, known, thing), channel):
+            subject = Subject(name, channel, known, thing, requested=settings.paths)
+            recipes.measured.append(Measured(subject, examine(subject, settings)))
     except Failed as failure:
         raise (CannotMeasure if failure.raised else BadInput)(f"{name}: {failure}") from None
-    return gather([Measured(subject, examine(subject, settings))], platform.python_version(), [name])
+    results = gather(recipes.measured, platform.python_version(), [name])
+    recipes.add_to(results)
+    return results

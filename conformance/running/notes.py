@@ -34,6 +34,8 @@ class Notes:
     """What could not be finished."""
     skipped: list[str] = field(default_factory=list)
     """What was not measured although nothing went wrong."""
+    identity: Any = None
+    """The `probing.identify.Identity` of an optimizer."""
 
     def add(self, scenario: Scenario, question: Question, status: Status, **fields: Any) -> None:
         """Adds the finding that a scenario gave. `fields` are the others of `Finding`."""

@@ -83,9 +83,12 @@ class WorkerPool:
         settings: Settings,
         remembered: Collection[str],
         examine: Callable[[Subject], Notes],
+        measure_recipe: Callable[[Job, Worker], bool] = lambda *_: False,
     ) -> None:
         self.hosts, self.python, self.patterns = hosts, python, patterns
         self.settings, self.remembered, self.examine = settings, remembered, examine
+        self.measure_recipe = measure_recipe
+        """Measures a target if it is a factory, and says whether it was."""
         self.lock, self.stopping = threading.Lock(), False
         self.workers: list[Worker] = []
         self.names: set[str] = set()
@@ -185,6 +188,8 @@ class WorkerPool:
     def _measure(self, job: Job, host: Host, worker: Worker) -> None:
         settings = self.settings
         try:
+            if self.measure_recipe(job, worker):
+                return
             subject = Subject(
                 job.name,
                 worker,

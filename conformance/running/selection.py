@@ -9,6 +9,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from optconform.adapters.frameworks import FRAMEWORKS, OCTAVE, Framework
 from optconform.errors import BadInput
@@ -42,7 +43,7 @@ class Job:
 
     name: str
     frameworks: list[Framework]
-    source: str | None = None
+    source: Any = None
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from .subject import TIMEOUT
 
@@ -22,6 +23,11 @@ class Settings:
     """Whether to make recordings, which only a comparison needs."""
     laws: bool = False
     """Whether to check the laws even without recordings."""
+    steps: int = 0
+    steps_per_epoch: int = 0
+    """The length of a recipe's run and of its epochs, where it does not state them."""
+    typed_in: Path | None = None
+    """The folder in which a new script is run, if that is not the working folder."""
     progress: Callable[[str], None] = lambda _: None
     idle: Callable[[], None] = lambda: None
     """Called when a core has no more to measure, to get on with something else."""

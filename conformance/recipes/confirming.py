@@ -1,0 +1,50 @@
+"""Holds a script's own first updates against the rule that its miniature was found to follow."""
+
+from typing import Any
+
+import numpy as np
+
+from optconform.adapters.recipe import FirstUpdates
+from optconform.probing.identify import Identity
+from optconform.probing.judge import Trial
+from optconform.probing.observation import relevant_traits
+from optconform.reference.bounded import PRECISIONS, Bounded
+from optconform.reference.engine import OFF, Events, Rule, as_float32, predict
+
+
+def confirm(identity: Identity | None, first: FirstUpdates | None) -> str:
+    """`confirmed` or `differs`. It is empty if there is no rule, or the updates show nothing."""
+    if not identity or not identity.binding or not first or first.dtype not in ("float32", "float64"):
+        return ""
+    binding, precision = identity.binding, PRECISIONS["float32"]
+    blocks = [np.asarray(block, float) for block in (first.before, first.gradients, first.after)]
+    if "lr" not in first.settings or not all(np.isfinite(block).all() for block in blocks):
+        return ""
+    before, gradients, after = blocks
+    values: dict[str, Any] = dict(binding.built_in)
+    for role, name in {**binding.names, "lr": "lr"}.items():
+        if name in first.settings:
+            block = np.broadcast_to(np.asarray(first.settings[name], float), before.shape)
+            is_flag, is_uniform = isinstance(OFF.get(role), bool), (block == block.flat[0]).all()
+            if is_flag and not is_uniform:
+                return ""
+            values[role] = type(OFF.get(role, 0.0))(block.flat[0]) if is_uniform and role != "lr" else block
+    present = {"", *(role for role, value in values.items() if np.any(value))}
+    conditions = {
+        "no-momentum": "momentum" not in present,
+        "no-initial": "initial" not in values,
+        "zero-rate": not np.all(values["lr"]),
+    }
+    present |= {name for name, holds in conditions.items() if holds}
+    known = next(iter(identity.known.values()), {})
+    family = binding.family
+    choices = {trait: known.get(trait) or family.answers(trait) for trait in relevant_traits(family, present)}
+    hyper = {role: v if isinstance(v, bool) else as_float32(v, precision) for role, v in values.items()}
+    inputs = Bounded(before, 0.0, precision), Bounded(gradients, 0.0, precision)
+    with np.errstate(all="ignore"):
+        trial = Trial(
+            after, choices, lambda a: predict(Rule(family, a), hyper, *inputs, Events()), still=before
+        )
+    if trial.fitting:
+        return "" if trial.vacuous else "confirmed"
+    return "differs" if trial.best.margin > 1 else ""

@@ -1,0 +1,141 @@
+"""The gate's side of recipes: their changes as causes, and what those mean for the other findings."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from optconform.adapters.scenario import STAND_IN_RANKS
+from optconform.gate.waivers import Waiver
+from optconform.reports import summary
+from optconform.reports.model import Cause, Change, Comparison, Key, Results, Target
+from optconform.reports.recipe import StoredRecipe
+from optconform.running import selection
+
+from . import outlines
+from .comparing import Difference, differences
+
+
+@dataclass
+class RecipeChanges:
+    """What became of each recipe that both runs measured."""
+
+    failures: list[Cause] = field(default_factory=list)
+    notices: list[Cause] = field(default_factory=list)
+    compared: list[str] = field(default_factory=list)
+    reshaped: list[str] = field(default_factory=list)
+    """The recipes whose own changes account for those of their miniatures."""
+    outdated: list[str] = field(default_factory=list)
+    """Those for which the baseline measured the stand-in's tensors, in place of the recipe's own."""
+    not_covered: list[str] = field(default_factory=list)
+
+    @classmethod
+    def between(cls, old: Results, new: Results) -> "RecipeChanges":
+        changes = cls()
+        held = {finding.target for finding in old.findings} & {finding.target for finding in new.findings}
+        for name in sorted(held & old.targets.keys() & new.targets.keys()):
+            then, now = old.targets[name].recipe, new.targets[name].recipe
+            if then and now:
+                changes._compare(name, then, now)
+            elif only := then or now:
+                if only.stand_in and [len(each.miniature) for each in only.optimizers] == [
+                    len(STAND_IN_RANKS)
+                ]:
+                    changes.not_covered.append(
+                        f"{name}: its groups by name and its schedule to the end, which a file of format 1 "
+                        "does not hold. Run the check with --update to add them."
+                    )
+                else:
+                    changes.outdated.append(name)
+        return changes
+
+    def _compare(self, name: str, old: StoredRecipe, new: StoredRecipe) -> None:
+        self.compared.append(name)
+        found = differences(old, new)
+        moved = ", ".join(summary.moves(old.versions, new.versions))
+        for difference in found:
+            cause = _cause(name, difference, f"{moved}: " if moved and difference.fails else "")
+            (self.failures if difference.fails else self.notices).append(cause)
+        if any(difference.reshapes for difference in found):
+            self.reshaped.append(name)
+
+    def unexplained(self, changes: Sequence[Change]) -> list[Change]:
+        """The changes of findings that no change of a recipe accounts for."""
+        return [change for change in changes if not self._accounts_for(change.finding.target)]
+
+    def _accounts_for(self, target: str) -> bool:
+        return any(selection.matches(target, name) for name in (*self.reshaped, *self.outdated))
+
+    def add_to(self, comparison: Comparison, waivers: Sequence[Waiver]) -> Comparison:
+        failures = []
+        for cause in self.failures:
+            waiver = next((waiver for waiver in waivers if waiver.covers(cause.findings[0])), None)
+            if waiver:
+                comparison.waived.append(replace(cause, waiver=waiver.reason))
+                comparison.stale_waivers = [each for each in comparison.stale_waivers if each != str(waiver)]
+            else:
+                failures.append(cause)
+        comparison.failures[:0] = failures
+        comparison.notices[:0] = self.notices
+        comparison.compared += len(self.compared)
+        comparison.not_covered[:0] = self.not_covered + [
+            f"{name}: its update rule, which cannot be compared while a change of its recipe is waived."
+            for name in self.reshaped
+            if all(cause.who != name for cause in failures)
+        ]
+        comparison.uncompared = [
+            sentence for sentence in comparison.uncompared if not sentence.startswith(tuple(self.reshaped))
+        ] + [
+            f"{name}: the baseline is of format 1, which measured a stand-in's tensors in place of the "
+            "recipe's own. To renew it, run the check with --update, in the environment that you trust."
+            for name in self.outdated
+        ]
+        if self.compared:
+            recipes = (
+                f"the recipes of {len(self.compared)} targets" if len(self.compared) > 1 else "the recipe"
+            )
+            comparison.covered = (
+                f"Compared {recipes}: tensors, groups, schedule and loop. {comparison.covered}".strip()
+            )
+        return comparison
+
+
+def _cause(name: str, difference: Difference, upgrade: str) -> Cause:
+    finding = outlines.finding(name, difference.part)
+    change = Change("changed", finding, finding, difference.what, size=difference.size)
+    advice = difference.advice
+    if upgrade and not advice:
+        advice = (
+            "If you did not edit this, the upgrade changed it: set it yourself, or keep the earlier release."
+        )
+    return Cause(name, upgrade + difference.what, [change], difference.size, advice=advice)
+
+
+def accepted_targets(old: Results, new: Results, waived: Collection[Key]) -> dict[str, Target]:
+    """`Results.targets` for the baseline after `--update`. A waived part of a recipe stays as it was."""
+    targets = {**old.targets, **new.targets}
+    for name in {key.target for key in waived if key.question.kind == outlines.RECIPE} & old.targets.keys():
+        then, now = old.targets[name].recipe, targets[name].recipe
+        parts = {key.question.case.name for key in waived if key.target == name}
+        if then and now:
+            targets[name] = replace(targets[name], recipe=_with_parts(now, then, parts))
+    return targets
+
+
+def _with_parts(new: StoredRecipe, old: StoredRecipe, parts: Collection[str]) -> StoredRecipe:
+    """`new`, with these parts from `old`. Tensors, groups and schedules refer to each other, and go together."""
+    kept: list[str] = []
+    if {"parameters", "optimizers", "groups", "schedule"} & set(parts):
+        kept += ["optimizers", "frozen", "left_out", "updates", "epochs", "steps_per_epoch"]
+    if "loop" in parts:
+        kept += ["clips", "gradient_factor", "loss_scaling", "averaging"]
+    kept += [name for part, name in (("mistakes", "mistakes"), ("coverage", "unread")) if part in parts]
+    merged = replace(new, **{name: getattr(old, name) for name in kept})
+    loop = old if "loop" in parts else new
+    if len(loop.optimizers) != len(merged.optimizers):
+        return merged
+    optimizers = [
+        replace(own, accumulation=other.accumulation, averages=other.averages, period=other.period)
+        for own, other in zip(merged.optimizers, loop.optimizers, strict=True)
+    ]
+    return replace(merged, optimizers=optimizers)

@@ -1,0 +1,114 @@
+"""The parts of a recipe in the words of the person who wrote it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from optconform.reports import summary
+from optconform.reports.recipe import StoredClip, StoredMistake, StoredOptimizer, StoredPart, StoredRecipe
+
+from . import names
+
+_OPTIONS = {"lr": "the learning rate", "weight_decay": "weight decay", "momentum": "momentum"}
+ADVANCES = {
+    "update": "each update",
+    "micro-batch": "each micro-batch",
+    "epoch": "each epoch",
+    "never": "never",
+}
+_CLIPS = {
+    "global-norm": "to a global {norm} of {limit}",
+    "tensor-norm": "to a {norm} of {limit} for each tensor",
+    "value": "to ±{limit} by value",
+    "other": "in a way of its own",
+}
+_MISTAKES = {
+    "left-out": (
+        "no optimizer holds {tensors}, which can be trained",
+        "Add them to an optimizer, or set `requires_grad=False` if they are meant to stay as they are.",
+    ),
+    "stale-tensors": (
+        "{subject} holds tensors that are no longer the model's: {tensors}",
+        "Build the optimizer after the model's layers have been replaced, copied or loaded.",
+    ),
+    "never-cleared": (
+        "gradients are never cleared, so each update of {subject} also gets all the earlier ones",
+        "Call `zero_grad()` once for each update.",
+    ),
+    "scheduler-first": (
+        "the scheduler {subject} is stepped before the optimizer, so its first learning rate is skipped",
+        "Step the scheduler after the optimizer.",
+    ),
+    "clipped-while-scaled": (
+        "gradients are clipped before they are unscaled, so the limit for {subject} is divided by the loss scale",
+        "Call `scaler.unscale_(optimizer)` before clipping.",
+    ),
+    "scheduler-never-stepped": (
+        "the scheduler {subject} is never stepped, so the learning rate stays at its first value",
+        "Call its `step()` after each update or epoch.",
+    ),
+    "optimizer-never-stepped": (
+        "{subject} took no step in the updates that were watched",
+        "Call its `step()`, unless it is meant to start later.",
+    ),
+}
+
+
+def option(name: str) -> str:
+    return _OPTIONS.get(name, f"`{name}`")
+
+
+def value(thing: Any) -> str:
+    if isinstance(thing, list):
+        return "[" + ", ".join(str(item) if type(item) is int else value(item) for item in thing) + "]"
+    if type(thing) is int:
+        return f"{thing:,}"
+    return f"{thing:.7g}".replace("e-0", "e-") if isinstance(thing, float) else repr(thing)
+
+
+def settings(options: Mapping[str, Any]) -> str:
+    """As they would be typed."""
+    return ", ".join(f"{name}={each if type(each) is int else value(each)}" for name, each in options.items())
+
+
+def parts(some: Sequence[StoredPart]) -> str:
+    shown = [(part.name, {k: v for k, v in part.arguments.items() if v is not None}) for part in some]
+    return (
+        summary.listed(f"{name}({settings(given)})" if given else name for name, given in shown)
+        if some
+        else "none"
+    )
+
+
+def clips(some: Sequence[StoredClip]) -> str:
+    return summary.listed(map(_clip, some)) if some else "none"
+
+
+def _clip(clip: StoredClip) -> str:
+    norm = "norm" if clip.order == "2" else f"{clip.order}-norm"
+    text = _CLIPS.get(clip.kind, clip.kind).format(norm=norm, limit=value(clip.limit)).removeprefix("to ")
+    if clip.each_micro_batch:
+        text += " after each micro-batch"
+    return f"{text} on {_tensors(clip.tensors)}" if clip.tensors else text
+
+
+def _tensors(patterns: Sequence[str]) -> str:
+    return names.described([name for pattern in patterns for name in names.unfold(pattern)])
+
+
+def mistake(found: StoredMistake) -> tuple[str, str]:
+    """What is wrong, and what to do."""
+    what, advice = _MISTAKES.get(found.kind, (found.kind, ""))
+    return what.format(
+        subject=found.subject, tensors=_tensors(found.tensors) if found.tensors else ""
+    ), advice
+
+
+def length(recipe: StoredRecipe) -> str:
+    updates = f"{recipe.updates:,} updates"
+    if recipe.epochs:
+        return f"{recipe.epochs:,} epochs" + (f" ({updates})" if recipe.updates else "")
+    return updates if recipe.updates else "not stated"
+
+
+def unit(optimizer: StoredOptimizer) -> str:
+    return "epoch" if optimizer.advances == "epoch" else "step"

@@ -1,0 +1,321 @@
+"""Real torch loops, written in the ways that people write them: what is read, and what an edit looks like."""
+
+from pathlib import Path
+
+import pytest
+from forked import read_scripts
+
+from optconform.recipes import comparing, outlines
+
+EXAMPLES = Path(__file__).parent.parent / "examples" / "torch"
+BARE, EPOCHS, GAN = ((EXAMPLES / f"{name}.py").read_text() for name in ("bare_loop", "per_epoch", "gan"))
+BARE = BARE.replace("100_000", "20_000").replace("range(3)", "range(2)")
+START = """
+import copy, itertools, math, sys, time, torch
+from torch import nn
+from torch.optim import lr_scheduler
+model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Linear(4, 1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+loader = torch.utils.data.DataLoader(torch.randn(80, 4), batch_size=8)
+def learn(x=None):
+    optimizer.zero_grad()
+    loss = model(torch.randn(8, 4) if x is None else x).square().mean()
+    loss.backward()
+    return loss
+"""
+PLAIN = (
+    START
+    + """
+scheduler = lr_scheduler.StepLR(optimizer, 300, gamma=0.1)
+for step in range(1000):
+    learn()
+    optimizer.step()
+    scheduler.step()
+"""
+)
+
+# Each loop, with its updates, how its schedule advances, and its rate at some steps or epochs.
+LOOPS = {
+    "a function of the epoch": (
+        """
+def adjust(optimizer, epoch, base):
+    lr = base * 0.1 ** (epoch // 30)
+    for group in optimizer.param_groups:
+        group["lr"] = lr
+def train(epoch):
+    for i, x in enumerate(loader):
+        learn(x)
+        optimizer.step()
+for epoch in range(90):
+    adjust(optimizer, epoch, 0.1)
+    train(epoch)
+""",
+        (900, "epoch", {20: 0.1, 30: 0.01, 60: 0.001}),
+    ),
+    "drops written in the loop": (
+        """
+for epoch in range(1, 101):
+    if epoch in (41, 81):
+        for group in optimizer.param_groups:
+            group["lr"] *= 0.5
+    for x in loader:
+        learn(x)
+        optimizer.step()
+""",
+        (1000, "epoch", {30: 0.1, 40: 0.05, 80: 0.025}),
+    ),
+    "a fraction of an epoch, with accumulation": (
+        """
+def adjust(optimizer, epoch):
+    for group in optimizer.param_groups:
+        group["lr"] = 0.1 * min(1.0, epoch / 4)
+def train(loader, epoch):
+    total = 0.0
+    for i, x in enumerate(loader):
+        if i % 2 == 0:
+            adjust(optimizer, i / len(loader) + epoch)
+        loss = model(x).square().mean()
+        if not math.isfinite(loss.item()):
+            sys.exit(1)
+        total += loss.item()
+        (loss / 2).backward()
+        if (i + 1) % 2 == 0:
+            optimizer.step()
+            optimizer.zero_grad()
+    return total
+for epoch in range(10):
+    total = train(loader, epoch)
+""",
+        (50, "update", {0: 0.0, 10: 0.05, 40: 0.1}),
+    ),
+    "a class that counts": (
+        """
+class Noam:
+    def __init__(self, optimizer):
+        self.optimizer, self.count = optimizer, 0
+    def rate(self):
+        return 0.1 * min(self.count / 100, (100 / self.count) ** 0.5)
+    def step(self):
+        self.count += 1
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.rate()
+        self.optimizer.step()
+class Trainer:
+    def __init__(self):
+        self.noam, self.done = Noam(optimizer), 0
+    def run(self):
+        while self.done < 400:
+            learn()
+            self.noam.step()
+            self.done += 1
+Trainer().run()
+""",
+        (400, "update", {0: 0.001, 399: 0.05}),
+    ),
+    "a counter that is handed back": (
+        """
+def train(step):
+    for x in loader:
+        optimizer.param_groups[0]["lr"] = 0.1 / (1 + step)
+        loss = learn(x)
+        optimizer.step()
+        step += 1
+    return loss.item(), step
+step = 0
+for epoch in range(20):
+    loss, step = train(step)
+    if loss < 1e-30:
+        break
+""",
+        (200, "update", {4: 0.02, 199: 0.0005}),
+    ),
+    "two schedulers in turn": (
+        """
+warm = lr_scheduler.LinearLR(optimizer, 0.5, 1, 10)
+decay = lr_scheduler.ExponentialLR(optimizer, 0.5)
+for step, x in enumerate(itertools.cycle(loader)):
+    learn(x)
+    optimizer.step()
+    if step < 10:
+        warm.step()
+    elif step % 100 == 0:
+        decay.step()
+    if step == 399:
+        break
+""",
+        (400, "update", {0: 0.05, 100: 0.1, 150: 0.05, 399: 0.0125}),
+    ),
+    "a warm-up inside the first epoch": (
+        """
+def train(epoch):
+    warm = None
+    if epoch == 0:
+        warm = lr_scheduler.LinearLR(optimizer, 0.1, total_iters=len(loader) - 1)
+    for x in loader:
+        learn(x)
+        optimizer.step()
+        if warm is not None:
+            warm.step()
+scheduler = lr_scheduler.StepLR(optimizer, 3)
+for epoch in range(8):
+    train(epoch)
+    scheduler.step()
+""",
+        (80, "update", {0: 0.01, 20: 0.1, 30: 0.01, 60: 0.001}),
+    ),
+    "a plateau": (
+        """
+scheduler = lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=9)
+for epoch in range(15):
+    for x in loader:
+        loss = learn(x)
+        optimizer.step()
+    validation = loss.item()
+    scheduler.step(validation)
+""",
+        (150, "epoch", {10: 0.1, 14: 0.05}),
+    ),
+    "a table of rates, in one of several folds": (
+        """
+import numpy as np
+for fold in range(5):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+    table = np.linspace(0.1, 0.0, 101)
+    for epoch in range(10):
+        for it, x in enumerate(loader):
+            it = len(loader) * epoch + it
+            for group in optimizer.param_groups:
+                group["lr"] = table[it]
+            learn(x)
+            optimizer.step()
+""",
+        (100, "update", {0: 0.1, 50: 0.05}),
+    ),
+    "a thousand groups": (
+        """
+model = nn.Sequential(*(nn.PReLU() for _ in range(1000)))
+groups = [{"params": [p], "lr": 0.1 * 0.999**i} for i, p in enumerate(model.parameters())]
+optimizer = torch.optim.SGD(groups)
+scheduler = lr_scheduler.StepLR(optimizer, 5000)
+for step in range(10_000):
+    learn()
+    optimizer.step()
+    scheduler.step()
+""",
+        (10_000, "update", {4000: 0.1, 5000: 0.01}),
+    ),
+}
+
+HOOK = "for p in model.parameters():\n    p.register_hook(lambda g: g.clamp(-0.25, 0.25))\nscheduler ="
+PER_TENSOR = (
+    "    for p in model.parameters():\n        nn.utils.clip_grad_norm_(p, 2.0)\n    optimizer.step()"
+)
+SWAPPED = "    scheduler.step()\n    optimizer.step()"
+UNSCALE = "    scaler.unscale_(optimizer)\n"
+EDITS = [
+    (BARE, "args.steps - args.warmup)", "2 * args.steps)", "the learning rate is"),
+    (BARE, "default=2_000", "default=1_000", "`args.warmup` went from 2,000 to 1,000"),
+    (BARE, "p.ndim >= 2]", "p.ndim == 2][1:]", "`embed.weight` went from trained to left out"),
+    (BARE, '"weight_decay": 0.0', '"weight_decay": 0.0, "eps": 1e-15', "`eps` went from 1e-8 to 1e-15 on"),
+    (BARE, "parameters(), 1.0)", "parameters(), 0.01)", "global norm of 1 to a global norm of 0.01"),
+    (BARE, "parameters(), 1.0)", "parameters(), 1.0, 'inf')", "global inf-norm of 1"),
+    (BARE, "ACCUMULATION = 4", "ACCUMULATION = 1", "accumulation went from 4 to 1"),
+    (BARE, "loss / ACCUMULATION", "loss", "no longer divided by the 4"),
+    (BARE, "1 - 0.999", "1 - 0.9999", "`decay` went from 0.999 to 0.9999"),
+    (BARE, UNSCALE, "", "clipped before they are unscaled"),
+    (BARE, "    optimizer.zero_grad()\n", "", "never cleared"),
+    (BARE, 'GradScaler("cpu")', 'GradScaler("cpu", enabled=False)', "loss scaling went from GradScaler"),
+    (EPOCHS, "[30, 60]", "[20, 60]", "`milestones` went from [30, 60] to [20, 60]"),
+    (EPOCHS, '"lr": 1e-5', '"lr": 0.1', "learning rate went from 1e-5 to 0.1 on 8 tensors, `backbone."),
+    (EPOCHS, "        scheduler.step()\n", "", "MultiStepLR is never stepped"),
+    (EPOCHS, "EPOCHS = 90", "EPOCHS = 50", "length went from 90 epochs"),
+    (
+        EPOCHS,
+        "    for epoch in",
+        "    model.head = nn.Linear(8, 10)\n    for epoch in",
+        "no longer the model's",
+    ),
+    (
+        EPOCHS,
+        "    groups = [",
+        "    model.backbone.requires_grad_(False)\n    groups = [",
+        "trained to frozen",
+    ),
+    (GAN, "lr=5e-5", "lr=5e-4", "RMSprop: the learning rate went from 5e-5 to 0.0005"),
+    (GAN, "step % 3", "step % 5", "one update of 3, and now in one of 5"),
+    (GAN, "        generator_optimizer.step()\n", "", "Adam took no step"),
+    (PLAIN, "    optimizer.step()\n    scheduler.step()", SWAPPED, "stepped before the optimizer"),
+    (PLAIN, "scheduler =", HOOK, "from none to ±0.25 by value"),
+    (PLAIN, "    optimizer.step()", PER_TENSOR, "a norm of 2 for each tensor"),
+    (PLAIN, "torch.optim.SGD(", "torch.optim.RMSprop(", "the optimizer went from SGD to RMSprop"),
+]
+HARMLESS = [
+    (BARE, "model = LanguageModel()", "torch.manual_seed(7)\nmodel = LanguageModel()"),
+    (BARE, "loss / ACCUMULATION", "(loss + loss * float('inf' if step == 1 else 0)) / ACCUMULATION"),
+    (BARE, "learning_rate(", "rate_at("),
+    (BARE, "VOCABULARY, WIDTH, CONTEXT = 64", "VOCABULARY, WIDTH, CONTEXT = 65"),
+    (EPOCHS, "640", "100"),
+    (EPOCHS, "SGD(groups,", "SGD(groups[::-1],"),
+    (GAN, "critic", "discriminator"),
+    (PLAIN, "optimizer.zero_grad()", "model.zero_grad(set_to_none=False)"),
+]
+BY_DATA = (
+    START
+    + """
+for step in range(100):
+    loss = learn()
+    optimizer.param_groups[0]["lr"] = 0.1 / (1 + loss.item())
+    optimizer.step()
+"""
+)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    """The recipe of each script above, by its source."""
+    edited = [base.replace(old, new) for base, old, new, *_ in EDITS + HARMLESS]
+    loops = [START + source for source, _ in LOOPS.values()]
+    sources = [BARE, EPOCHS, GAN, PLAIN, BY_DATA, BY_DATA + "\n", *edited, *loops]
+    recipes = read_scripts(tmp_path_factory.mktemp("loops"), {source: source for source in sources})
+
+    def recipe(source):
+        assert not isinstance(recipes[source], str), recipes[source]
+        return recipes[source]
+
+    return recipe
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_loop_is_followed_to_its_end(read, name):
+    source, (updates, advances, rates) = LOOPS[name]
+    recipe = read(START + source)
+    (optimizer,) = recipe.optimizers
+    assert (recipe.unread, recipe.mistakes) == ([], [])
+    assert (recipe.updates, optimizer.advances) == (updates, advances)
+    curve = outlines.outline(recipe).curves[0]
+    found = dict(zip(curve.steps, curve.rates, strict=True))
+    assert {step: found[step] for step in rates} == pytest.approx(rates, rel=1e-6)
+
+
+@pytest.mark.parametrize(("base", "old", "new", "phrase"), EDITS, ids=[edit[-1] for edit in EDITS])
+def test_an_edit_is_named(read, base, old, new, phrase):
+    found = comparing.differences(read(base), read(base.replace(old, new)))
+    assert any(difference.fails and phrase in difference.what for difference in found), found
+
+
+@pytest.mark.parametrize(("base", "old", "new"), HARMLESS, ids=[edit[-1] for edit in HARMLESS])
+def test_seeds_data_and_spelling_raise_no_alarm(read, base, old, new):
+    assert old in base
+    found = comparing.differences(read(base), read(base.replace(old, new)))
+    assert not [difference.what for difference in found if difference.fails]
+
+
+@pytest.mark.parametrize("source", [BARE, EPOCHS, GAN, PLAIN], ids=["bare", "epochs", "gan", "plain"])
+def test_a_sound_loop_has_no_mistake_and_nothing_unread(read, source):
+    assert (read(source).mistakes, read(source).unread) == ([], [])
+
+
+def test_a_rate_that_follows_the_data_is_said_to_be_unchecked_and_raises_no_alarm(read):
+    (phrase,) = read(BY_DATA).unread
+    assert "learning rate" in phrase and "loss.item()" in phrase
+    assert not comparing.differences(read(BY_DATA), read(BY_DATA + "\n"))
