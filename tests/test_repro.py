@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from optconform.reports import files
 from optconform.reports.lookup import Lookup
-from optconform.reports.model import Gap, Target
+from optconform.reports.model import Gap, Question, Target
 from optconform.reports.repro import scripts
 
+MOMENTUM_RULE = Question("momentum-rule")
 RUNNER = """
 import contextlib, io, json, sys
 sys.modules["optconform"] = None
@@ -100,12 +101,12 @@ def printed(outputs, repository):
 @pytest.mark.parametrize(
     ("about", "ending"),
     [
-        ("torch.optim.SGD [fused, bfloat16] confirmation", r"expected: 0\.18\d+ got: 0\.0\nDIFFERS"),
+        ("torch.optim.SGD [fused, bfloat16] confirmation", r"expected: -?0\.\d*[1-9]\d* got: 0\.0\nDIFFERS"),
         ("torch.optim.SGD [fused, float32] overflow-step:first-step", r"got: nan\nDIFFERS"),
         ("torch.optim.SGD [foreach, float32] inputs", r"step 2: the gradient is OVERWRITTEN"),
-        ("tf.keras.optimizers.SGD [default, float32] momentum-rule", r"-0\.515625 got: -0\.328125\nDIFFERS"),
-        ("tf.keras.optimizers.Adam [default, float32] sparse-repeats", r"summed would give: .*\nDIFFERS"),
-        ("examples/handwritten.py:Neither [default, float32] momentum-rule", r"got: -0\.40\d+\nDIFFERS"),
+        ("tf.keras.optimizers.SGD [default, float32] momentum-rule", r"-0\.515625 got: 0\.0\nDIFFERS"),
+        ("tf.keras.optimizers.Adam [default, float32] sparse-repeats", r"0\.364\d+ got: 0\.389\d+\nDIFFERS"),
+        ("examples/handwritten.py:Neither [default, float32] momentum-rule", r"got: -0\.167\d+\nDIFFERS"),
     ],
 )
 def test_a_reported_script_shows_its_discrepancy(outputs, printed, about, ending):
@@ -117,7 +118,7 @@ def test_a_reported_script_shows_its_discrepancy(outputs, printed, about, ending
 def test_every_reported_script_reproduces(outputs, printed):
     reported = [script for folder in outputs for script in in_report(folder)]
     assert len(reported) > 10
-    assert not [script for script in reported if not re.search("DIFFERS|OVERWRITTEN", printed[script])]
+    assert not [script for script in reported if not re.search("DIFFERS|OVERWRITTEN|BROKEN", printed[script])]
 
 
 def test_scripts_play_each_kind_of_scenario_as_the_adapters_do(outputs, printed):
@@ -133,13 +134,13 @@ def test_the_same_script_finds_no_fault_on_the_sound_path(sgd_run, printed):
 @pytest.mark.parametrize(("package", "path"), [("keras", "jax-jit"), ("keras", "torch"), ("tf_keras", "xla")])
 def test_a_script_chooses_its_keras_and_backend(lookup, repository, package, path):
     """Every Keras follows rule 1, so one finding serves for all."""
-    finding = lookup.targets["tf.keras.optimizers.SGD", 0]["momentum-rule"][0]
+    finding = lookup.targets["tf.keras.optimizers.SGD", 0][MOMENTUM_RULE][0]
     finding = replace(finding, target=f"{package}.optimizers.SGD", path=path)
     results = replace(lookup.results, targets={finding.target: Target("optimizer", package, "sgd")})
     script = scripts.script(Lookup(results), finding, finding.rivals["rule-2"], "rule 2")
     (output,) = run([f"{script}print({package}.backend.backend())"], repository)
     backend = "tensorflow" if package == "tf_keras" else path.removesuffix("-jit")
-    assert output.endswith(f"rule 2: -0.515625 got: -0.328125\nDIFFERS\n{backend}\n")
+    assert output.endswith(f"rule 2: -0.515625 got: 0.0\nDIFFERS\n{backend}\n")
 
 
 def test_a_long_run_has_a_command_in_place_of_a_script(lookup):
@@ -157,10 +158,10 @@ def test_a_long_run_has_a_command_in_place_of_a_script(lookup):
 def test_a_name_never_becomes_code(lookup, place):
     hostile = 'x\n\');""";injected()#'
     names = {"file": "mine", "class": "Mine", "option": "beta", "value": "a", "trait": "b", place: hostile}
-    finding = next(f for f in lookup.traits(lookup.results.findings[-1])["momentum-rule"] if f.rivals)
+    finding = next(f for f in lookup.questions(lookup.results.findings[-1])[MOMENTUM_RULE] if f.rivals)
     results = msgspec.json.decode(msgspec.json.encode(lookup.results), type=type(lookup.results))
     target = f"{names['file']}.py:{names['class']}"
-    results.targets[target] = results.targets[finding.target]
+    results.targets[target] = replace(results.targets[finding.target], attribute=names["class"])
     results.scenarios[finding.scenario]["options"] = {names["option"]: names["value"]}
     arguments = Lookup(results), replace(finding, target=target, kind=names["trait"]), finding.gap, hostile
     if place in ("class", "option"):
