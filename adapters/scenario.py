@@ -219,3 +219,5 @@ class Info:
     """For a wrapper, the default of each option that `Scenario.inner` can set."""
     ranks: list[int] = field(default_factory=lambda: list(STAND_IN_RANKS))
     """Those of the tensors of a recipe's miniature."""
+    peak_rate: float = 0.0
+    """The largest learning rate of a recipe whose steps evaluate its schedule in float32."""

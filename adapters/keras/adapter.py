@@ -13,8 +13,11 @@ import numpy as np
 
 from .. import signatures
 from ..base import Adapter, Factory, Rates, is_a, members
-from ..scenario import Info, Path, Scenario, Unsupported, model_shapes
-from . import callbacks
+from ..reading import Reading
+from ..recipe import Horizon
+from ..scenario import Info, Path, Scenario, Unsupported
+from . import callbacks, factory
+from .miniature import KerasMiniature
 from .runs import INNER, RUNS, KerasRun
 
 _MODULES = [
@@ -41,6 +44,8 @@ class KerasAdapter(Adapter):
         self.bases = tuple(space.Optimizer for space in spaces if hasattr(space, "Optimizer"))  # type: ignore[union-attr]
         self.schedule_base = optimizers.schedules.LearningRateSchedule
         self.package = self.schedule_base.__module__.partition(".")[0]
+        self.framework = "tensorflow" if in_tf else self.package
+        self.resumes = ["set_weights", "checkpoint"] if self.backend_name == "tensorflow" else ["set_weights"]
 
     def versions(self) -> dict[str, str]:
         modules = [self.backend_name, self.package]
@@ -68,32 +73,28 @@ class KerasAdapter(Adapter):
         return super().offers(thing) or callbacks.sets_the_rate(thing, self.keras)
 
     def sample(self, recipe: Factory) -> Any:
-        model = self.model(2, "float32")
-        return recipe(model, model.weights)[0]
+        return factory.sample(recipe, self)
+
+    def read(self, function: Factory, horizon: Horizon) -> Reading:
+        return factory.read(function, horizon, self)
+
+    @functools.cache  # noqa: B019
+    def miniature(self, recipe: Factory) -> Any:
+        """What is measured of a recipe."""
+        is_read = isinstance(recipe, KerasMiniature)
+        return recipe if is_read else self.read(recipe, Horizon()).miniatures[0].target
 
     def describe(self, target: Any) -> Info:
-        framework = "tensorflow" if self.prefix == "tf.keras" else self.package
+        if isinstance(target, Factory):
+            return self.miniature(target).describe(self)
+        framework = self.framework
         paths = self.paths()
         if is_a(target, self.keras.callbacks.Callback):
             return callbacks.describe(target, framework, paths[0])
         if is_a(target, self.schedule_base):
             return Info("schedule", framework, signatures.options(target), paths[:1], ["config"])
-        resumes = ["set_weights"] + ["checkpoint"] * (self.backend_name == "tensorflow")
-        if isinstance(target, Factory):
-            run = self.start(target, Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2)))
-            return Info(
-                "recipe",
-                framework,
-                {name: np.max(value).item() for name, value in run.settings().items()},
-                paths,
-                resumes,
-                rate="lr",
-                stepped=run.stepped,
-                extras=run.extras(),
-                methods=signatures.methods(type(run.optimizer)),
-            )
         options = signatures.options(target)
-        resumes += ["model-file"] + ["weights-file"] * self.is_keras_3
+        resumes = [*self.resumes, "model-file"] + (["weights-file"] if self.is_keras_3 else [])
         stand_ins = {**_STAND_INS, "default_optimizer": INNER}
         return Info(
             "optimizer",
@@ -120,6 +121,8 @@ class KerasAdapter(Adapter):
         return [Path(first, slow=bool(traced), trains=not traced), *traced]
 
     def start(self, target: Any, scenario: Scenario) -> Any:
+        if isinstance(target, Factory):
+            return self.miniature(target).start(scenario, self)
         if is_a(target, self.schedule_base):
             schedule = signatures.construct(target, scenario.options, {"keras": self.keras})
             if scenario.resume:

@@ -14,7 +14,7 @@ from ..scenario import Info, Path, Scenario, Trajectory
 _STAND_INS = {"schedule": "lambda epoch, rate: 0.5 - epoch / 64"}
 _RATE = 0.5
 _SETS_THE_RATE = re.compile(
-    r"\.(learning_rate|lr)(\s*=[^=]|\.assign\()|set_value\([^)]*\.(learning_rate|lr)\b"
+    r"\.(learning_rate|lr)(\s*[-+*/]?=[^=]|\.assign\w*\()|(set_value|setattr)\([^)]*\b(learning_rate|lr)\b"
 )
 
 
@@ -26,7 +26,11 @@ def sets_the_rate(thing: Any, keras: Any) -> bool:
     if not inspect.isclass(thing) or not issubclass(thing, keras.callbacks.Callback):
         return False
     hooks = [getattr(thing, name) for name in dir(thing) if not name.startswith("__")]
-    for hook in filter(inspect.isfunction, hooks):
+    return any_sets_the_rate(hooks)
+
+
+def any_sets_the_rate(functions: list[Any]) -> bool:
+    for hook in filter(inspect.isfunction, functions):
         try:
             if _SETS_THE_RATE.search(inspect.getsource(hook)):
                 return True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 import tempfile
@@ -49,39 +48,32 @@ class KerasRun(Run):
     def variable(self, values: np.ndarray, name: str, dtype: str = "") -> Any:
         return self.keras.Variable(self.tensor(values, dtype), dtype=dtype or self.scenario.dtype, name=name)
 
-    def build(self, tensors: list[np.ndarray]) -> None:
-        scenario, keras = self.scenario, self.keras
-        rate = self.adapter.table(scenario.lr) if scenario.scheduled else None
-        self.model = None
-        if self.is_recipe:
-            self.model = self.adapter.model(len(tensors[0]), scenario.dtype)
-            self.params = [weight for layer in self.model.layers for weight in layer.weights]
+    def make(self, tensors: list[np.ndarray]) -> None:
+        """Makes the parameters and the optimizer."""
+        scenario = self.scenario
+        self.model: Any = None
+        if self.mode == "fit" or scenario.resume in ("model-file", "weights-file"):
+            if scenario.dtypes:
+                raise Unsupported("its model has one dtype")
+            self.model = self.adapter.holder([list(tensor.shape) for tensor in tensors], scenario.dtype)
+            self.params = self.model.weights
             self.write(tensors)
-            self.optimizer, self.companion = self.target(self.model, list(self.params))
-            if self.stepped and scenario.lr is None:
-                scenario = self.scenario = dataclasses.replace(scenario, lr=self.by_callback())
-            if scenario.lr is not None:
-                self.take_over_rate(rate)
         else:
-            if self.mode == "fit" or scenario.resume in ("model-file", "weights-file"):
-                if scenario.dtypes:
-                    raise Unsupported("its model has one dtype")
-                self.model = self.adapter.holder([list(tensor.shape) for tensor in tensors], scenario.dtype)
-                self.params = self.model.weights
-                self.write(tensors)
-            else:
-                self.params = [self.variable(t, f"p{i}", self.dtypes[i]) for i, t in enumerate(tensors)]
-            flat = signatures.with_inner(signatures.with_rate(self.target, scenario, rate), INNER)
-            self.optimizer = signatures.construct(
-                self.target, flat, {"keras": keras, "inner": scenario.inner}
-            )
+            self.params = [self.variable(t, f"p{i}", self.dtypes[i]) for i, t in enumerate(tensors)]
+        rate = self.adapter.table(scenario.lr) if scenario.scheduled else None
+        flat = signatures.with_inner(signatures.with_rate(self.target, scenario, rate), INNER)
+        namespace = {"keras": self.keras, "inner": scenario.inner}
+        self.optimizer = signatures.construct(self.target, flat, namespace)
+
+    def build(self, tensors: list[np.ndarray]) -> None:
+        self.make(tensors)
+        scenario, keras = self.scenario, self.keras
         self.inner = self.optimizer
         if scenario.call_before:
             self.call(*scenario.call_before)
         if scenario.overflows:
             self.optimizer = keras.mixed_precision.LossScaleOptimizer(self.inner, initial_scale=_LOSS_SCALE)
         self.prepare()
-        self.fixed = self.read_options() if self.is_recipe else {}
 
     def prepare(self) -> None:
         """Makes the optimizer's state, so that a trace makes no variable, and forgets any earlier trace."""
@@ -118,43 +110,6 @@ class KerasRun(Run):
             params = [param.name.partition(":")[0] for param in params]
         getattr(self.inner, method)(**{argument: params} if argument else {})
 
-    @property
-    def stepped(self) -> bool:
-        """Whether a recipe came with a callback that sets the rate."""
-        return isinstance(self.companion, self.keras.callbacks.LearningRateScheduler)
-
-    def by_callback(self) -> np.ndarray:
-        """The rate that the recipe's callback sets for each step."""
-        scenario, rates = self.scenario, []
-        epochs = np.array(scenario.clock) // scenario.period
-        self.model.compile(self.optimizer, "mse")  # type: ignore[union-attr]
-        self.companion.set_model(self.model)
-        for epoch in range(epochs[-1] + 1):
-            self.companion.on_epoch_begin(epoch)
-            rates.append(self.optimizer.learning_rate.numpy().item())
-        return np.array(rates)[epochs]
-
-    def extras(self) -> list[str]:
-        """`Info.extras` of a recipe."""
-        found = [self.optimizer] * hasattr(self.optimizer, "inner_optimizer")
-        found += [
-            getattr(param, name, None) for param in self.params for name in ("regularizer", "constraint")
-        ]
-        if not self.stepped and self.companion is not self.schedule():
-            found.append(self.companion)
-        return sorted({type(thing).__name__ for thing in found if thing is not None})
-
-    def take_over_rate(self, schedule: Any) -> None:
-        """Replaces a recipe's own rate or schedule."""
-        if schedule is None:
-            schedule = (
-                self.keras.Variable(1.0) if self.adapter.is_keras_3 else self.variable(np.ones(()), "rate")
-            )
-        if hasattr(self.optimizer, "_hyper"):
-            self.optimizer._hyper["learning_rate"] = schedule
-        else:
-            getattr(self.optimizer, "inner_optimizer", self.optimizer)._learning_rate = schedule
-
     def read(self) -> list[np.ndarray]:
         return [self.keras.ops.convert_to_numpy(param) for param in self.params]
 
@@ -178,47 +133,6 @@ class KerasRun(Run):
 
     def apply(self, gradients: list[Any]) -> None:
         self.optimizer.apply_gradients([pair for pair in zip(gradients, self.params) if pair[1].trainable])
-
-    def read_options(self) -> dict[str, Any]:
-        optimizer = getattr(self.inner, "inner_optimizer", self.inner)
-        names = signatures.options(type(optimizer))
-        values: dict[str, Any] = {name: getattr(optimizer, name, None) for name in names}
-        values = signatures.numbers(
-            {k: v.numpy().item() if hasattr(v, "numpy") else v for k, v in values.items()}
-        )
-        values.pop("learning_rate", None)
-        if "weight_decay" in values and hasattr(optimizer, "_use_weight_decay"):
-            decays = [param.trainable and optimizer._use_weight_decay(param) for param in self.params]
-            values["weight_decay"] = [values["weight_decay"] * decayed for decayed in decays]
-        return values
-
-    def schedule(self) -> Any:
-        """A recipe's rate as a function of the step, or None if it is constant."""
-        optimizer = getattr(self.inner, "inner_optimizer", self.inner)
-        rate = getattr(optimizer, "_hyper", {}).get(
-            "learning_rate", getattr(optimizer, "_learning_rate", None)
-        )
-        return rate if isinstance(rate, self.keras.optimizers.schedules.LearningRateSchedule) else None
-
-    def settings(self) -> dict[str, Any]:
-        schedule = self.schedule()
-        rate = schedule(self.inner.iterations) if schedule else self.inner.learning_rate
-        rate = float(rate.numpy() if hasattr(rate, "numpy") else rate)
-        return {**self.fixed, "lr": [rate * param.trainable for param in self.params]}
-
-    def rates(self) -> dict[str, np.ndarray]:
-        steps, schedule = self.scenario.steps, self.schedule()
-        settings = {
-            name: np.broadcast_to(np.array(value, float), (steps, np.size(value)))
-            for name, value in self.settings().items()
-        }
-        if schedule or self.scenario.lr is not None:
-            rates = self.tabulate(schedule, steps) if self.scenario.lr is None else self.scenario.lr
-            settings["lr"] = np.outer(rates, [param.trainable for param in self.params])
-        return settings
-
-    def tabulate(self, schedule: Any, steps: int) -> Any:
-        return [float(self.adapter.eagerly(schedule, self.adapter.counter(k))) for k in range(steps)]
 
     def resume(self, method: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -307,7 +221,6 @@ class TensorFlowRun(KerasRun):
         """All steps in one call, as `steps_per_execution` takes them."""
         tf, scenario, shapes = self.tf, self.scenario, [param.shape for param in self.params]
         lanes = np.arange(len(scenario.theta0)) if scenario.lanes is None else scenario.lanes
-        self.schedules = self.rates() if self.is_recipe and scenario.counts is None else {}
 
         def tensors(block: np.ndarray, k: Any) -> list[Any]:
             parts = tf.split(
@@ -344,19 +257,11 @@ class TensorFlowRun(KerasRun):
                 run.after()
 
         # The model's output is x · θ, so the gradient of a one-row batch is that row.
-        model = self.adapter.holder(self.params, scenario.dtype) if self.is_recipe else self.model
-        assert model
+        model = self.model or self.adapter.holder(self.params, scenario.dtype)
         model.compile(self.optimizer, lambda _, output: output)
         rows = self.tensor(scenario.gradients[:, slice(None) if scenario.lanes is None else scenario.lanes])
         batches = self.tf.data.Dataset.from_tensor_slices((rows[:, None], rows[:, None, :1]))
         model.fit(batches, callbacks=[Hooks()], shuffle=False, verbose=0)
-
-    def tabulate(self, schedule: Any, steps: int) -> Any:
-        def rate(step: Any) -> Any:
-            return self.tf.cast(schedule(step), "float64")
-
-        each = functools.partial(self.tf.map_fn, rate, fn_output_signature="float64")
-        return self.tf.function(lambda: each(self.tf.range(steps, dtype="int64")))().numpy()
 
     def checkpoint(self, file: str) -> None:
         self.tf.train.Checkpoint(optimizer=self.optimizer, params=self.params).write(file)

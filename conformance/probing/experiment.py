@@ -43,6 +43,8 @@ class Experiment:
     scale: float
     """The factor by which the gradients were made smaller, to stay below where a recipe clips them."""
     scenario: Scenario
+    peak_rate: float = 0.0
+    """As in `Info`."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def prepare(setup: Setup, probe: Probe, path: Path, dtype: str) -> Experiment:
         path=path.name,
         **{**probe.fields, "lr": _learning_rates(setup, probe, given), **_events(setup, probe, values)},
     )
-    return Experiment(probe, setup.binding, values, scale, scenario)
+    return Experiment(probe, setup.binding, values, scale, scenario, setup.info.peak_rate)
 
 
 def _hyperparameters(probe: Probe, binding: Binding) -> dict[str, Any]:

@@ -130,9 +130,11 @@ class Observation:
         for role, value in self.read.items():
             hyper[role] = value if isinstance(value, bool) else as_float32(value, precision)
         if self.scenario.lr is None and "lr" in self.read:
-            # A compiled step evaluates the schedule again in float32, and may round it otherwise.
+            # A compiled step evaluates the schedule again in float32, and may round it otherwise. A warm-up
+            # is computed as the peak less nearly as much, so a small rate carries the peak's rounding.
             rates = self.read["lr"]
-            hyper["lr"] = Bounded(rates, ROUNDINGS * PRECISIONS["float32"].u * rates.max(axis=0), precision)
+            largest = np.maximum(rates.max(axis=0), self.experiment.peak_rate)
+            hyper["lr"] = Bounded(rates, ROUNDINGS * PRECISIONS["float32"].u * largest, precision)
         for role, value in override.items():
             hyper[role] = Bounded(value, 0.0, precision)
         before, gradients = Bounded(self.before, 0.0, precision), Bounded(self.gradients, 0.0, precision)

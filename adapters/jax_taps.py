@@ -1,0 +1,132 @@
+"""Puts a `Tally`'s callbacks into JAX code, be it eager or under `jit`, `scan`, `vmap` or `pmap`."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import io_callback
+
+from .watch.tally import ELEMENTS, HUGE, Sample, Tally, Track
+
+
+def signature(leaves: Sequence[Any]) -> frozenset[Hashable]:
+    """Stands for some tensors. JAX's have no identity, so their shapes must do."""
+    counts = collections.Counter(tuple(np.shape(leaf)) for leaf in leaves)
+    return frozenset((shape, nth) for shape, count in counts.items() for nth in range(count))
+
+
+def is_traced(leaves: Sequence[Any]) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+
+
+def _is_real(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.size > 0
+
+
+def _replica() -> Any:
+    """0 on one of the devices or lanes that run this code side by side, and more on the others."""
+    try:
+        names = jax._src.core.unsafe_get_axis_names()  # type: ignore[attr-defined]
+    except AttributeError:
+        names = []
+    return sum((jax.lax.axis_index(name) for name in names), jnp.zeros((), "int32"))
+
+
+def _once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap`, as in an ensemble, `function` sees the first member alone."""
+    single = jax.custom_batching.custom_vmap(function)
+
+    @single.def_vmap
+    def first_member(_: int, batched: Any, *arguments: Any) -> Any:
+        result = single(
+            *jax.tree_util.tree_map(lambda x, is_b: x[0] if is_b else x, list(arguments), batched)
+        )
+        return result, jax.tree_util.tree_map(lambda _: False, result)
+
+    return single
+
+
+def tap_gradients(tally: Tally, known: Callable[[], Sequence[frozenset[Hashable]]]) -> None:
+    """Makes `jax.grad` report each gradient that covers one of the `known` signatures."""
+    original = jax.value_and_grad
+
+    @functools.cache
+    def replacer(tensors: frozenset[Hashable]) -> Any:
+        def ask(replica: Any, _: Any) -> Any:
+            return np.bool_(tally.replacing if replica else tally.on_gradient(tensors))
+
+        @_once
+        def asked(replica: Any, after: Any) -> Any:
+            return io_callback(ask, jax.ShapeDtypeStruct((), bool), replica, after)
+
+        @jax.jit
+        def replaced(replica: Any, value: Any, leaves: list[Any]) -> Any:
+            flag = asked(replica, jax.lax.stop_gradient(value))
+            return [jnp.where(flag, _huge(leaf), leaf) if _is_real(leaf) else leaf for leaf in leaves]
+
+        return replaced
+
+    @functools.wraps(original)
+    def value_and_grad(*args: Any, **kwargs: Any) -> Any:
+        differentiated = original(*args, **kwargs)
+
+        @functools.wraps(differentiated)
+        def tapped(*args: Any, **kwargs: Any) -> Any:
+            value, gradients = differentiated(*args, **kwargs)
+            leaves, structure = jax.tree_util.tree_flatten(gradients)
+            tensors = signature(leaves)
+            if tally.done or not any(each <= tensors for each in known()):
+                return value, gradients
+            if any(leaf.dtype in (jnp.float16, jax.dtypes.float0) for leaf in leaves):
+                return value, gradients  # no huge number fits
+            loss = jax.tree_util.tree_leaves(value)[0]
+            return value, structure.unflatten(replacer(tensors)(_replica(), loss, leaves))
+
+        return tapped
+
+    jax.value_and_grad = value_and_grad
+    original.__globals__["value_and_grad"] = value_and_grad  # `jax.grad` finds it there
+    jax._src.api.value_and_grad = value_and_grad  # type: ignore[attr-defined]
+
+
+def _huge(leaf: Any) -> Any:
+    return jnp.full(leaf.size, HUGE, leaf.dtype).at[0].mul(2).reshape(leaf.shape)
+
+
+def first_elements(leaves: Sequence[Any]) -> Any:
+    """A few elements of each tensor, in one vector."""
+    return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(leaf)[:ELEMENTS].astype(float) for leaf in leaves)])
+
+
+def reporter(tally: Tally, track: Track, finish: Callable[[], None]) -> Callable[..., None]:
+    """A function that reports one call of an optimizer.
+
+    It takes all the gradients, then lists of tensors for the fields of `Sample` from `before` on. `state`
+    comes as two such lists.
+    """
+
+    def arrived(replica: Any, *fields: Any) -> None:
+        if not replica and not tally.done:
+            tally.on_update(track, Sample(*(np.array(values, float) for values in fields)))
+            if tally.done:
+                finish()
+
+    @_once
+    def send(*arrays: Any) -> Any:
+        jax.debug.callback(arrived, *arrays)
+        return ()
+
+    @jax.jit
+    def report(replica: Any, gradients: list[Any], sampled: list[Any]) -> None:
+        flat = [jnp.ravel(gradient).real for gradient in gradients]
+        edges = jnp.array([[g[0], g[-1], g.size] if g.size else [0, 0, 0] for g in flat], float)
+        *fields, found, left = map(first_elements, sampled)
+        send(replica, *jax.lax.stop_gradient([edges, *fields, jnp.stack([found, left])]))
+
+    return lambda gradients, *sampled: report(_replica(), gradients, list(sampled))

@@ -1,0 +1,233 @@
+"""Reads the recipe of Keras optimizers, from a script or from a factory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..reading import Curves, Miniature, Reading, plain_items
+from ..recipe import DEFAULT_STEPS, Clip, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule
+from ..scenario import Path
+from . import rates
+from .miniature import config_of, decays, miniature_of
+from .weights import Weight, key_of
+
+if TYPE_CHECKING:
+    from .adapter import KerasAdapter
+
+_CLIPS = {"clipvalue": "value", "clipnorm": "tensor-norm", "global_clipnorm": "global-norm"}
+_AVERAGING = ("use_ema", "ema_momentum", "ema_overwrite_frequency")
+_ELSEWHERE = (*_CLIPS, *_AVERAGING, "gradient_accumulation_steps", "loss_scale_factor", "learning_rate", "lr")
+_NO_MATHS = ("name", "jit_compile", "is_legacy_optimizer", "group_names", "mesh")
+_MOST_EPOCHS = 10_000
+_MOST_BATCHES = 250_000
+"""How far callbacks are followed. Each call of one takes microseconds."""
+
+
+@dataclass
+class Trained:
+    """An optimizer that makes updates itself, with no wrapper around it."""
+
+    optimizer: Any
+    variables: list[Any]
+    rate: float | None
+    """Before any callback set it. None where a schedule gives it."""
+    path: str = ""
+    """What a script trains on. A factory's optimizer is measured on every path."""
+
+
+@dataclass
+class Fit:
+    """What `fit` was given."""
+
+    model: Any = None
+    callbacks: list[Any] = field(default_factory=list)
+    epochs: int = 0
+    steps: int = 0
+    """The batches in an epoch. 0 means not known."""
+
+
+def accumulation_of(optimizer: Any) -> int:
+    return int(getattr(optimizer, "gradient_accumulation_steps", None) or 1)
+
+
+def loss_scaling_of(wrapper: Any) -> Part:
+    names = ("initial_scale", "dynamic_growth_steps", "dynamic")
+    return Part(
+        "LossScaleOptimizer", plain_items({n: getattr(wrapper, n) for n in names if hasattr(wrapper, n)})
+    )
+
+
+class Reader:
+    def __init__(self, adapter: KerasAdapter, horizon: Horizon, weights: list[Weight], fit: Fit) -> None:
+        self.adapter, self.keras, self.horizon, self.weights = adapter, adapter.keras, horizon, weights
+        self.fit = fit
+        self.index = {key_of(weight.variable): index for index, weight in enumerate(weights)}
+        self.setters = [callback for callback in fit.callbacks if rates.sets_the_rate(callback, self.keras)]
+        self.unread: list[str] = []
+        self.failure = ""
+        """Why the callbacks could not be followed at all."""
+
+    def read(self, trained: Sequence[Trained], loss_scaling: Part | None, stand_in: bool = False) -> Reading:
+        optimizers, miniatures, clips, averaging = [], [], [], []
+        for each, (schedule, curve) in zip(trained, self.schedules(trained)):
+            held = [self.index[key_of(variable)] for variable in each.variables]
+            optimizer = self.optimizer(each, held, schedule, curve)
+            optimizers.append(optimizer)
+            paths = self.adapter.paths()
+            if each.path:
+                paths = [Path(each.path, traced=each.path != "default", slow=each.path == "default")]
+            is_whole = stand_in and len(trained) == 1
+            try:
+                miniatures.append(
+                    miniature_of(each.optimizer, optimizer, self.weights, curve, paths, is_whole)
+                )
+            except Exception as error:
+                self.unread.append(
+                    f"the update rule of {optimizer.name}, which could not be made anew ({error})"
+                )
+                miniatures.append(Miniature(None))
+            for name, kind in _CLIPS.items():
+                if limit := getattr(each.optimizer, name, None):
+                    clips.append(Clip(kind, float(limit), sorted(held) if len(trained) > 1 else []))  # type: ignore[arg-type]
+            if getattr(each.optimizer, "use_ema", False):
+                arguments = {"decay": each.optimizer.ema_momentum}
+                arguments["ema_overwrite_frequency"] = each.optimizer.ema_overwrite_frequency
+                averaging.append(Part("use_ema", arguments))
+            if factor := getattr(each.optimizer, "loss_scale_factor", None):
+                loss_scaling = Part("loss_scale_factor", {"scale": float(factor)})
+        for callback in self.fit.callbacks:
+            if type(callback).__name__ == "SwapEMAWeights":
+                averaging += rates.parts_of(callback, self.keras)
+        steps = self.steps_per_epoch(trained[0])
+        updates = self.fit.epochs * self.fit.steps // accumulation_of(trained[0].optimizer)
+        loop = Loop(clips, 1.0, loss_scaling, averaging, updates, self.fit.epochs, steps)
+        tensors = [weight.tensor for weight in self.weights]
+        recipe = Recipe(self.adapter.framework, tensors, optimizers, loop, stand_in, unread=self.unread)
+        took_part = [each.optimizer for each in trained] + [
+            rates.held_rate(each.optimizer) for each in trained
+        ]
+        return Reading(recipe, self.adapter.prefix, miniatures, [*took_part, *self.setters, self.fit.model])
+
+    def steps_per_epoch(self, trained: Trained) -> int:
+        return self.horizon.steps_per_epoch or self.fit.steps // accumulation_of(trained.optimizer)
+
+    def updates(self, trained: Trained) -> int:
+        """How far the schedule is followed."""
+        stated = self.fit.epochs * self.fit.steps // accumulation_of(trained.optimizer)
+        return self.horizon.steps or stated or self.fit.epochs * self.horizon.steps_per_epoch or DEFAULT_STEPS
+
+    def schedules(self, trained: Sequence[Trained]) -> list[tuple[Schedule, np.ndarray]]:
+        """For each optimizer, its schedule with no curves yet, and its rates."""
+        settable = [each for each in trained if each.rate is not None]
+        driven, rows = self.rehearse(settable) if self.setters and settable else (Schedule(), None)
+        found = []
+        for each in trained:
+            held = rates.held_rate(each.optimizer)
+            if each.rate is None:
+                counts = self.counts(each.optimizer, self.updates(each))
+                by_batch = accumulation_of(each.optimizer) > 1 and counts[0] > 0
+                schedule = Schedule(rates.parts_of(held, self.keras), "micro-batch" if by_batch else "update")
+                found.append((schedule, rates.tabulate(held, counts, self.adapter)))
+            elif rows is None:
+                found.append((driven, np.array([each.rate])))
+            else:
+                column = rows[:, [other is each for other in settable].index(True)]
+                stride = (
+                    1 if driven.advances == "epoch" else min(len(column), accumulation_of(each.optimizer))
+                )
+                found.append((driven, column[stride - 1 :: stride]))
+            if each.rate is not None and callable(held):
+                self.unread.append(f"later rates of {type(each.optimizer).__name__}, which a function gives")
+        return found
+
+    def counts(self, optimizer: Any, updates: int) -> np.ndarray:
+        """What the optimizer hands its schedule at each update. Releases differ under accumulation."""
+        steps = accumulation_of(optimizer)
+        if steps > 1:
+            trial = self.keras.optimizers.SGD(
+                self.adapter.table(np.arange(steps)), gradient_accumulation_steps=steps
+            )
+            getattr(trial, "_iterations", trial.iterations).assign(steps - 1)
+            if float(trial.learning_rate):
+                return np.arange(updates) * steps + steps - 1
+        return np.arange(updates)
+
+    def rehearse(self, settable: list[Trained]) -> tuple[Schedule, np.ndarray | None]:
+        """The schedule that the callbacks make, and a row of rates for each epoch or batch."""
+        parts = [part for callback in self.setters for part in rates.parts_of(callback, self.keras)]
+        by_batch = any(rates.acts_on_batches(callback, self.keras) for callback in self.setters)
+        first, calls = settable[0], accumulation_of(settable[0].optimizer)
+        steps = self.fit.steps or self.horizon.steps_per_epoch * calls
+        epochs = self.fit.epochs or _MOST_EPOCHS
+        if self.horizon.steps:
+            epochs = math.ceil(self.horizon.steps * calls / (steps or 1))
+        wanted = self.updates(first) * calls if by_batch else epochs
+        most = min(wanted, _MOST_BATCHES)
+        optimizers, start = [each.optimizer for each in settable], [each.rate or 0.0 for each in settable]
+        rehearsal = rates.Rehearsal(self.setters, self.fit.model, optimizers, start)
+        names = " and ".join(type(callback).__name__ for callback in self.setters)
+        try:
+            rehearsal.run(epochs, steps, by_batch, most)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}".splitlines()[0]
+            is_past_a_table = isinstance(error, LookupError) and not self.fit.epochs and rehearsal.rates
+            if not is_past_a_table:
+                self.failure = f"{names} could not be driven ({reason})"
+                self.unread.append(f"the later rates that {names} set ({reason})")
+        if len(rehearsal.rates) == most < wanted:
+            self.unread.append(f"the rates that {names} set after batch {most:,}")
+        advances = "epoch" if not by_batch else "micro-batch" if calls > 1 else "update"
+        schedule = Schedule(parts, advances, follows_metric=rehearsal.logs.was_read)  # type: ignore[arg-type]
+        return schedule, np.array(rehearsal.rates) if rehearsal.rates else None
+
+    def optimizer(
+        self, trained: Trained, held: list[int], schedule: Schedule, curve: np.ndarray
+    ) -> Optimizer:
+        optimizer, curves = trained.optimizer, Curves()
+        peak, index = curves.add(curve)
+        config = {k: v for k, v in config_of(optimizer).items() if k not in (*_ELSEWHERE, *_NO_MATHS)}
+        shared = {"lr": rates.number(peak), **plain_items(config)}
+        groups: dict[str, Group] = {}
+        for position, tensor in enumerate(held):
+            options = _options_of(optimizer, position, self.weights[tensor], shared, self.keras)
+            if options is None:
+                continue
+            following = {} if index is None else {"lr": index}
+            groups.setdefault(repr(options), Group([], options, following)).tensors.append(tensor)
+        stoppers = [c for c in self.fit.callbacks if isinstance(c, self.keras.callbacks.EarlyStopping)]
+        return Optimizer(
+            type(optimizer).__name__,
+            list(groups.values()) or [Group([], shared)],
+            trained.path or "default",
+            wrappers=[part for callback in stoppers for part in rates.parts_of(callback, self.keras)],
+            schedule=replace(schedule, curves=curves.curves),
+            accumulation=accumulation_of(optimizer),
+            averages=accumulation_of(optimizer) > 1,
+        )
+
+
+def _options_of(
+    optimizer: Any, position: int, weight: Weight, shared: dict[str, Any], keras: Any
+) -> dict[str, Any] | None:
+    """The options of one of an optimizer's variables, or None if it leaves that one alone."""
+    options = dict(shared)
+    if not decays(optimizer, weight.variable):
+        options["weight_decay"] = 0.0
+    if getattr(optimizer, "group_names", None):  # `optconform port` wrote it
+        own = optimizer.options_of(position)
+        if own is None:
+            return None
+        options.update(own, group=optimizer.group_names[position])
+        options["lr"] *= options.pop("lr_scale", 1.0)
+    for role, thing in ("regularizer", weight.regularizer), ("constraint", weight.variable.constraint):
+        if thing is not None:
+            part = rates.parts_of(thing, keras)[0]
+            options[role] = part.name
+            for name, value in part.arguments.items():
+                options[f"{role}.{name}"] = rates.number(value) if type(value) is float else value
+    return options

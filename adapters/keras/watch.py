@@ -1,0 +1,261 @@
+"""Watches a script that trains with Keras: through `fit`, or in a loop of its own."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..reading import Reading
+from ..recipe import FirstUpdates, Mistake
+from ..watch.session import UPDATES, Session
+from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, treatment
+from . import rates
+from .adapter import KerasAdapter
+from .miniature import KerasMiniature, decays
+from .reader import Fit, Reader, Trained, accumulation_of, loss_scaling_of
+from .taps import TAPS
+from .weights import dtype_of, key_of, models_of, weights_of
+
+_PACKAGES = ("keras", "tf_keras")
+
+
+@dataclass
+class Watched:
+    """An optimizer that has been called."""
+
+    optimizer: Any
+    variables: list[Any]
+    """Those that got a gradient."""
+    path: str
+    sampled: list[int] = field(default_factory=list)
+    """Which of `variables` have their first elements reported."""
+
+
+def install(session: Session) -> None:
+    for package in _PACKAGES:
+        keras = sys.modules.get(package)
+        if hasattr(keras, "optimizers") and not hasattr(keras, "_optconform_watcher"):
+            keras._optconform_watcher = Watcher(session, keras)  # type: ignore[union-attr]
+
+
+def _replace(owner: Any, name: str, hook: Any) -> None:
+    """Has `hook(original, *arguments)` called for a method, until the script has been stopped."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)  # AutoGraph leaves alone what seems to be Keras's own
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        return original(*args, **kwargs) if hook.__self__.tally.done else hook(original, *args, **kwargs)
+
+    setattr(owner, name, hooked)
+
+
+class Watcher:
+    def __init__(self, session: Session, keras: Any) -> None:
+        self.session, self.keras, self.is_keras_3 = session, keras, hasattr(keras, "ops")
+        self.tally = Tally(session, self.awaited)
+        self.tracks: dict[Any, Track] = {}
+        self.made: list[Any] = []
+        """The optimizers that the script's own code has made."""
+        self.scalers: list[Any] = []
+        self.fit = Fit()
+        self.starting_rates: dict[int, float | None] = {}
+        backend = keras.backend.backend()
+        if backend not in TAPS:
+            return
+        self.taps = TAPS[backend](self.tally, self.finish)
+        method = "apply" if self.is_keras_3 else "apply_gradients"
+        spaces = [keras.optimizers] if self.is_keras_3 else [keras.optimizers, keras.optimizers.legacy]
+        owners = [[c for c in space.Optimizer.__mro__ if method in vars(c)][-1] for space in spaces]
+        for base in dict.fromkeys(owners):
+            _replace(base, method, self.on_apply if self.is_keras_3 else self.on_apply_gradients)
+            _replace(base, "__init__", self.on_create)
+        if self.is_keras_3:
+            _replace(owners[0], "build", self.on_build)
+        _replace(keras.callbacks.CallbackList, "on_train_begin", self.on_train_begin)
+
+    def awaited(self) -> list[Any]:
+        """The optimizers that have not been called, apart from wrappers."""
+        called = {id(track.subject.optimizer) for track in self.tally.tracks}
+        return [
+            optimizer
+            for optimizer in self.made
+            if id(optimizer) not in called and not hasattr(optimizer, "inner_optimizer")
+            if not hasattr(optimizer, "optimizers")
+        ]
+
+    def on_create(self, create: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        create(optimizer, *args, **kwargs)
+        caller = sys._getframe(2)
+        while caller.f_back and caller.f_code.co_name in ("__init__", "hooked", "__call__"):
+            caller = caller.f_back
+        if "LossScale" in type(optimizer).__name__:
+            self.scalers.append(optimizer)
+        elif caller.f_globals.get("__name__", "").partition(".")[0] not in _PACKAGES:
+            self.made.append(optimizer)
+
+    def on_build(self, build: Any, optimizer: Any, variables: Any) -> None:
+        build(optimizer, variables)
+        self.taps.built(variables)
+
+    def on_train_begin(self, begin: Any, callbacks: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self.tally.stepped and getattr(callbacks, "model", None) is not None:
+            given = [rates.as_it_is_now(callback) for callback in callbacks.callbacks]
+            params = getattr(callbacks, "params", None) or {}
+            self.fit = Fit(callbacks.model, given, params.get("epochs") or 0, int(params.get("steps") or 0))
+            outer = getattr(callbacks.model, "optimizer", None)
+            outer = getattr(outer, "inner_optimizer", outer)
+            for optimizer in filter(None, [*self.made, *getattr(outer, "optimizers", [outer])]):
+                if not hasattr(optimizer, "inner_optimizer") and not hasattr(optimizer, "optimizers"):
+                    self.starting_rates[id(optimizer)] = rates.constant_rate(optimizer, self.keras)
+        return begin(callbacks, *args, **kwargs)
+
+    def on_apply_gradients(
+        self, apply: Any, optimizer: Any, grads_and_vars: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        pairs = list(grads_and_vars)
+        return self.watch(optimizer, pairs, lambda: apply(optimizer, pairs, *args, **kwargs))
+
+    def on_apply(self, apply: Any, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
+        variables = None if trainable_variables is None else list(trainable_variables)
+        if variables and not optimizer.built:
+            with self.keras.name_scope(optimizer.name, caller=optimizer):
+                optimizer.build(variables)
+            optimizer.built = True
+        pairs = list(zip(grads, variables or optimizer._trainable_variables))
+        return self.watch(optimizer, pairs, lambda: apply(optimizer, grads, variables))
+
+    def watch(self, optimizer: Any, pairs: list[tuple[Any, Any]], apply: Any) -> Any:
+        """Makes one call of an optimizer, and has it reported whenever it runs."""
+        pairs = [
+            (gradient, variable)
+            for gradient, variable in pairs
+            if gradient is not None and 0 not in variable.shape
+        ]
+        if not pairs:
+            return apply()
+        gradients, variables = map(list, zip(*pairs))
+        track, first = self.track(optimizer, gradients, variables), self.taps.first
+        sampled = track.subject.sampled
+        ruled = self.as_the_rule_gets_them(optimizer, gradients, variables) if sampled else []
+        ruled = [first(ruled[index]) for index in sampled]
+        counter = getattr(optimizer, "_iterations", None)
+        counter = optimizer.iterations if counter is None else counter
+        before, count = [first(variables[index]) for index in sampled], [first(counter)]
+        rate = rates.held_rate(optimizer)
+        rate = [] if callable(rate) else [first(rate)]
+        result = apply()
+        after = [first(variables[index]) for index in sampled]
+        self.taps.report(track, gradients, before, ruled, after, rate, count, [first(counter)])
+        return result
+
+    def track(self, optimizer: Any, gradients: list[Any], variables: list[Any]) -> Track:
+        key = id(optimizer), tuple(map(key_of, variables))
+        if key not in self.tracks:
+            kinds: dict[Any, int] = {}
+            for index, (gradient, variable) in enumerate(zip(gradients, variables)):
+                if variable.constraint is None and not hasattr(gradient, "dense_shape"):
+                    kinds.setdefault((len(variable.shape), decays(optimizer, variable)), index)
+            sampled = list(kinds.values()) if self.taps.replicas() == 1 else []
+            watched = Watched(optimizer, variables, self.taps.path(gradients), sampled)
+            self.tracks[key] = Track(watched, self.taps.signature(variables), accumulation_of(optimizer))
+            self.tally.tracks.append(self.tracks[key])
+        return self.tracks[key]
+
+    def as_the_rule_gets_them(self, optimizer: Any, gradients: list[Any], variables: list[Any]) -> list[Any]:
+        """The gradients after the optimizer has unscaled, accumulated and clipped them."""
+        if factor := getattr(optimizer, "loss_scale_factor", None):
+            gradients = [gradient / factor for gradient in gradients]
+        if (steps := accumulation_of(optimizer)) > 1:
+            sums = [optimizer._accumulated_gradients[optimizer._get_variable_index(v)] for v in variables]
+            gradients = [(gradient + total.value) / steps for gradient, total in zip(gradients, sums)]
+        if hasattr(optimizer, "_clip_gradients"):
+            return list(optimizer._clip_gradients(gradients))
+        return [gradient for gradient, _ in optimizer._transform_gradients(list(zip(gradients, variables)))]
+
+    def finish(self) -> None:
+        self.session.finish(self.read)
+
+    def read(self) -> Reading:
+        tracks, name = self.tally.stepped, self.keras.__name__
+        adapter = KerasAdapter("tf.keras" if name == "keras" and not self.is_keras_3 else name)
+        variables = [variable for track in tracks for variable in track.subject.variables]
+        models = models_of(variables, self.keras) if self.fit.model is None else [self.fit.model]
+        reader = Reader(adapter, self.session.horizon, weights_of(models, variables), self.fit)
+        called = [track.subject.optimizer for track in tracks]
+        scalers = [scaler for scaler in self.scalers if _wraps(scaler, called)]
+        reading = reader.read(
+            [self.trained(track) for track in tracks], loss_scaling_of(scalers[0]) if scalers else None
+        )
+        optimizers, probes = [], []
+        for track, optimizer, miniature in zip(tracks, reading.recipe.optimizers, reading.miniatures):
+            accumulation = optimizer.accumulation * track.gradients_per_call
+            period, shares = self.tally.period(track), self.tally.shares_backward(track)
+            optimizers.append(
+                replace(optimizer, accumulation=accumulation, period=period, shares_backward=shares)
+            )
+            if track.probe:
+                probes.append((track.probe, [reader.index[key_of(v)] for v in track.subject.variables]))
+            else:
+                reader.unread.append(
+                    f"clipping ahead of {optimizer.name}, whose gradients were not seen being made"
+                )
+            if miniature.target:
+                miniature.first_updates = _first_updates(track, miniature.target)
+        for optimizer in self.awaited():
+            reader.unread.append(f"{type(optimizer).__name__}, which made no update in the first {PATIENCE}")
+        is_scaled = reading.recipe.loop.loss_scaling is not None
+        treated, mistakes = treatment(probes, is_scaled), []
+        if treated.clips and is_scaled and self.is_keras_3:  # it unscales only in `apply`
+            mistakes.append(Mistake("clipped-while-scaled", optimizers[0].name))
+        if self.taps.never_cleared:
+            mistakes.append(Mistake("never-cleared", optimizers[0].name))
+        reading.recipe = treated.added_to(replace(reading.recipe, optimizers=optimizers, mistakes=mistakes))
+        return reading
+
+    def trained(self, track: Track) -> Trained:
+        watched, seen = track.subject, track.samples[0].rate
+        rate = self.starting_rates.get(id(watched.optimizer))
+        if rate is None:
+            rate = rates.number(seen[0]) if seen.size else rates.constant_rate(watched.optimizer, self.keras)
+        return Trained(watched.optimizer, watched.variables, rate, watched.path)
+
+
+def _wraps(wrapper: Any, optimizers: list[Any]) -> bool:
+    inner = wrapper.inner_optimizer
+    return any(
+        each is optimizer for each in getattr(inner, "optimizers", [inner]) for optimizer in optimizers
+    )
+
+
+def _first_updates(track: Track, miniature: KerasMiniature) -> FirstUpdates | None:
+    watched, stride = track.subject, track.calls_per_update
+    samples, variables = (
+        track.untouched[stride - 1 :: stride],
+        [watched.variables[i] for i in watched.sampled],
+    )
+    dtypes = set(map(dtype_of, variables))
+    counts = [int(sample.state[0, 0]) for sample in track.untouched]
+    overwrites = getattr(watched.optimizer, "ema_overwrite_frequency", None) or UPDATES + PATIENCE
+    samples = samples[: overwrites - 1] if getattr(watched.optimizer, "use_ema", False) else samples
+    if not samples or counts != list(range(len(counts))) or len(dtypes) != 1:
+        return None  # it resumed from a checkpoint, or one optimizer takes turns on several models
+    decayed = [decays(watched.optimizer, variable) for variable in variables]
+    decayed = np.repeat(decayed, [min(ELEMENTS, int(np.prod(variable.shape))) for variable in variables])  # type: ignore[assignment]
+    ones = np.ones((len(samples), len(decayed)))
+    settings = {name: np.max(value) * ones for name, value in miniature.options.items()}
+    if "weight_decay" in settings:
+        settings["weight_decay"] = settings["weight_decay"] * decayed
+    if samples[0].rate.size:
+        settings["lr"] = np.array([sample.rate for sample in samples]) * ones
+    else:
+        settings["lr"] = (
+            miniature.curve[np.minimum(np.arange(len(samples)), len(miniature.curve) - 1), None] * ones
+        )
+    before, gradients, after = (
+        np.array([getattr(sample, name) for sample in samples]) for name in ("before", "gradients", "after")
+    )
+    return FirstUpdates(before, gradients, after, settings, dtypes.pop())

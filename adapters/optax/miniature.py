@@ -1,0 +1,204 @@
+"""One optimizer of an optax recipe over a few small tensors, for the probes and recordings."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from ..base import Factory
+from ..scenario import Info, Path, Scenario, Trajectory, Unsupported
+from ..tabulate import sampled
+from . import calls
+from .layout import Layout, Members
+from .runs import OptaxRun
+from .stages import Rebuilder
+
+
+def tabulate(schedule: Any, steps: Any) -> np.ndarray:
+    """A schedule's values at these steps."""
+    try:
+        return np.asarray(jax.jit(jax.vmap(schedule))(np.asarray(steps, "int32")), float)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # it branches in Python
+        return sampled(lambda index: schedule(int(steps[index])), len(steps))
+
+
+def values_of(layout: Layout, group: Members, steps: int, known: dict[Any, np.ndarray]) -> dict[str, Any]:
+    """A group's options and `lr`. One that follows a schedule has a value for each of `steps` updates.
+
+    `known` keeps the schedules that have been followed that far.
+    """
+
+    def curve(schedule: Any, stride: int = 1) -> np.ndarray:
+        if (id(schedule), stride) not in known:
+            known[id(schedule), stride] = tabulate(schedule, np.arange(steps) * stride + stride - 1)
+        return known[id(schedule), stride]
+
+    rate: Any = group.constant
+    for factor in group.factors:
+        if callable(factor.value):
+            counts_calls = "MultiSteps" not in factor.stage.within
+            rate = rate * curve(factor.value, layout.accumulation if counts_calls else 1)
+    return {"lr": rate, **{name: curve(v) if callable(v) else v for name, v in group.options.items()}}
+
+
+@dataclass(frozen=True, eq=False)
+class OptaxMiniature(Factory):
+    """`function` is the user's transformation."""
+
+    layout: Layout
+    members: list[Members]
+    kept: list[int]
+    paths: list[Path]
+    takes_a_rate: bool
+    """Whether probes and recordings set its rate. A factory on the stand-in keeps its own."""
+    peak_rate: float
+    compiled: dict[Any, Any] = field(default_factory=dict)
+    curves: dict[Any, np.ndarray] = field(default_factory=dict)
+
+    @functools.cached_property
+    def groups(self) -> list[Members | None]:
+        """The group of each small tensor."""
+        return [next((g for g in self.members if index in g.tensors), None) for index in self.kept]
+
+    def settings(self, steps: int) -> dict[str, np.ndarray]:
+        """`Trajectory.settings`."""
+        if any(len(curve) < steps for curve in self.curves.values()):
+            self.curves.clear()
+        length = max([steps, *map(len, self.curves.values())])
+        columns = []
+        for group in self.groups:
+            values = values_of(self.layout, group, length, self.curves) if group else {}
+            for stage in group.clips if group else ():
+                values.update(stage.arguments)
+            columns.append({k: v for k, v in values.items() if isinstance(v, (int, float, np.ndarray))})
+        usual = {**max(columns, key=len), "weight_decay": 0, "momentum": 0, "lr": 0}
+        return {
+            name: np.column_stack(
+                [np.resize(np.array(own.get(name, usual.get(name, 0)), float), steps) for own in columns]
+            )
+            for name in dict.fromkeys(name for own in columns for name in own)
+        }
+
+    def describe(self) -> Info:
+        flags = {name for g in self.members for name, value in g.options.items() if isinstance(value, bool)}
+        options = {
+            name: bool(block.any()) if name in flags else block.max().item()
+            for name, block in self.settings(1).items()
+        }
+        ranks = [self.layout.tree.blanks[index].ndim for index in self.kept]
+        return Info(
+            "recipe",
+            "optax",
+            options,
+            self.paths,
+            ["leaves"],
+            rate="lr",
+            ranks=ranks,
+            peak_rate=self.peak_rate,
+        )
+
+    def start(self, scenario: Scenario) -> MiniatureRun:
+        if scenario.lr is not None and not (scenario.shares or self.takes_a_rate):
+            raise Unsupported("an optax recipe's rate cannot be set from outside")
+        if scenario.missing:
+            raise Unsupported("optax needs a gradient for every tensor")
+        if scenario.overflows and self.layout.accumulation > 1:
+            raise Unsupported("it would skip a batch, and not an update")
+        return MiniatureRun(self, scenario)
+
+    def dials(self, rate: Any, shares: list[float]) -> dict[tuple[Any, str], Any]:
+        """`Rebuilder.settings` that give each tensor its share of `rate`, a schedule."""
+        found: dict[tuple[Any, str], tuple[float, bool]] = {}
+        for group, share in zip(self.groups, shares or [1.0] * len(self.kept)):
+            if group is None:
+                continue
+            if not group.factors or any(factor.stage.is_own for factor in group.factors):
+                raise Unsupported("its rate cannot be set from outside")
+            missing, has_rate = share, False
+            for factor in group.factors:
+                dial = factor.stage.dial(factor.argument)
+                is_first = factor is group.factors[0]
+                direction = -1 if is_first else 1
+                wanted = direction * factor.sign * missing / dial.factor, not has_rate
+                constant, follows = found.setdefault((dial.owner, dial.argument), wanted)
+                missing = missing / (direction * factor.sign * constant * dial.factor) if constant else 1.0
+                has_rate = has_rate or follows
+            if share and not np.isclose(missing, 1):
+                raise Unsupported("its groups' rates cannot be set apart")
+        return {
+            key: functools.partial(_times, constant, rate if f else None)
+            for key, (constant, f) in found.items()
+        }
+
+
+def _times(constant: float, schedule: Any, step: Any) -> Any:
+    return constant * schedule(step) if schedule else constant
+
+
+class MiniatureRun(OptaxRun):
+    """A step is one update, however many calls the transformation accumulates."""
+
+    target: OptaxMiniature
+
+    def __init__(self, target: OptaxMiniature, scenario: Scenario) -> None:
+        self.order = np.argsort(np.argsort(target.kept))
+        injects = any(stage.injected for stage in target.layout.stages)
+        self.context = calls.noting if injects else contextlib.nullcontext
+        with self.context():
+            super().__init__(target, scenario)
+        if scenario.path == "jit" and not scenario.scheduled:
+            key = scenario.dtype, scenario.lr is None, tuple(scenario.shares), bool(scenario.overflows)
+            self.update = target.compiled.setdefault(key, self.update)
+        if scenario.counts is None:
+            steps = np.arange(scenario.steps)
+            counted = steps - np.searchsorted(scenario.overflows, steps)
+            self.schedules = {name: block[counted] for name, block in target.settings(len(steps)).items()}
+            if scenario.lr is not None:
+                del self.schedules["lr"]
+
+    def make(self, now: dict[str, Any]) -> Any:
+        scenario, target, dials = self.scenario, self.target, {}
+        if scenario.scheduled:
+            dials = target.dials(lambda count: jnp.asarray(scenario.lr)[count], scenario.shares)
+        elif scenario.lr is not None:
+            dials = target.dials(lambda _: jnp.asarray(now.get("lr", 1.0), self.dtype), scenario.shares)
+        made = Rebuilder(target.layout.tree, target.kept, dials)(target.function)
+        return optax.apply_if_finite(made, 2**30) if scenario.overflows else made
+
+    def tree(self, tensors: list[Any]) -> Any:
+        return self.target.layout.tree.holding(dict(zip(self.target.kept, tensors)))
+
+    def read(self) -> list[np.ndarray]:
+        leaves = jax.tree_util.tree_leaves(self.params.fast if self.paired else self.params)
+        return [np.asarray(leaves[position]) for position in self.order]
+
+    def updated(self, gradients: Any, state: Any, params: Any, now: dict[str, Any]) -> Any:
+        layout, once = self.target.layout, super().updated
+        if layout.accumulation == 1:
+            return once(gradients, state, params, now)
+        # The parts differ, so that an update from only one of them shows. Their mean, or sum, is exact.
+        weights = [2, 0] + [1] * (layout.accumulation - 2)
+        weights = weights if layout.averages else [0.5, 0.5] + [0] * (layout.accumulation - 2)
+
+        def call(carried: Any, weight: Any) -> Any:
+            part = jax.tree_util.tree_map(lambda gradient: gradient * weight, gradients)
+            return once(part, carried[1], carried[0], now), None
+
+        return jax.lax.scan(call, (params, state), jnp.array(weights, self.dtype))[0]
+
+    def restart(self, scenario: Scenario) -> bool:
+        return False  # a new run finds the compiled step in its target
+
+    def rates(self) -> dict[str, np.ndarray]:
+        return self.target.settings(self.scenario.steps)
+
+    def play(self) -> Trajectory:
+        with self.context():
+            return super().play()

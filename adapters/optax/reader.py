@@ -1,0 +1,155 @@
+"""Reads the recipe of an optax transformation over a tree of parameters."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..reading import Curves, Miniature, NotATarget, Reading, constants_of
+from ..recipe import DEFAULT_STEPS, Clip, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule, Tensor
+from ..scenario import Path
+from ..tabulate import shortest
+from .calls import call_of
+from .layout import CLIPS, Layout, Members, spelled_out
+from .miniature import OptaxMiniature, values_of
+from .stages import Scaled, Stage, name_of
+
+PATHS = {"default": Path("default", slow=True, trains=False), "jit": Path("jit", traced=True)}
+
+
+@dataclass
+class Reader:
+    """Gathers one recipe from one or more transformations."""
+
+    horizon: Horizon
+    tensors: list[Tensor] = field(default_factory=list)
+    optimizers: list[Optimizer] = field(default_factory=list)
+    miniatures: list[Miniature] = field(default_factory=list)
+    clips: list[Clip] = field(default_factory=list)
+    averaging: list[Part] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    took_part: list[Any] = field(default_factory=list)
+    known: dict[Any, np.ndarray] = field(default_factory=dict)
+
+    def add(self, layout: Layout, path: str = "", prefix: str = "", kept: list[int] | None = None) -> int:
+        """Adds its tensors and optimizers, and returns the index of its first tensor.
+
+        A script gives the `path` that it trains on. A factory on the stand-in gives all its tensors as `kept`.
+        """
+        if layout.only_averages:
+            self.averaging.append(_part(layout.stages[0]))
+            return len(self.tensors)
+        start = len(self.tensors)
+        for index, tensor in enumerate(layout.tree.tensors()):
+            self.tensors.append(
+                replace(tensor, name=prefix + tensor.name, trainable=index not in layout.frozen)
+            )
+        paths = [replace(PATHS[path], trains=True)] if path else list(PATHS.values())
+        for members in layout.optimizers:
+            self.optimizers.append(self.optimizer(layout, members, start, path or "default"))
+            small = kept if kept and len(layout.optimizers) == 1 else layout.kept(members)
+            peak = max(abs(group.options["lr"]) for group in self.optimizers[-1].groups)
+            target = OptaxMiniature(layout.transformation, layout, members, small, paths, kept is None, peak)
+            self.miniatures.append(Miniature(target, [start + index for index in small]))
+        clips = dict.fromkeys(s for members in layout.optimizers for group in members for s in group.clips)
+        for stage in clips:
+            limit = next(iter(stage.arguments.values()))
+            covered = (
+                [] if len(stage.tensors) == len(layout.tree) and not layout.frozen else sorted(stage.tensors)
+            )
+            kind = "other" if callable(limit) else CLIPS[stage.name]
+            self.clips.append(
+                Clip(kind, 0.0 if callable(limit) else float(limit), [start + i for i in covered])
+            )  # type: ignore[arg-type]
+        self.took_part += [stage.transformation.update for stage in layout.stages]
+        return start
+
+    def optimizer(self, layout: Layout, members: list[Members], start: int, path: str) -> Optimizer:
+        curves, groups = Curves(), []
+        for group in members:
+            options, following = {}, {}
+            for name, value in values_of(
+                layout, group, self.horizon.steps or DEFAULT_STEPS, self.known
+            ).items():
+                if isinstance(value, np.ndarray):
+                    value, curve = curves.add(value)
+                    value = shortest(value)
+                    following.update({} if curve is None else {name: curve})
+                options[name] = value
+            groups.append(Group([start + index for index in group.tensors], options, following))
+            if group.tensors and not group.factors and group.rule:
+                self.unread.append(f"the learning rate of {' and '.join(group.rule)}, which no stage holds")
+        held = {index for group in members for index in group.tensors}
+        stages = [stage for stage in layout.stages if stage.tensors & held]
+        schedules = [v for g in members for v in (*(f.value for f in g.factors), *g.options.values())]
+        parts = _schedule_parts(list(filter(callable, schedules)))
+        plateaus = [_part(stage) for stage in stages if stage.name == "reduce_on_plateau"]
+        late_clips = [s for s in stages if s.name in CLIPS and not any(s in g.clips for g in members)]
+        name = name_of(layout.transformation)
+        if len(layout.optimizers) > 1:
+            name = f"{' and '.join(members[0].rule) or 'no rule'} in {name}"
+        return Optimizer(
+            name,
+            groups,
+            path,
+            wrappers=[_part(stage) for stage in stages if stage.wraps or stage in late_clips],
+            schedule=Schedule(
+                [*parts, *plateaus], "update" if parts or plateaus else "never", curves.curves, bool(plateaus)
+            ),
+            accumulation=layout.accumulation,
+            averages=layout.averages,
+            shares_backward=members is not layout.optimizers[0],
+        )
+
+    def reading(self, **fields: Any) -> Reading:
+        """`fields` are those of `Recipe` that only a script or only a factory has."""
+        if not self.optimizers:
+            raise NotATarget("its transformation updates no parameter")
+        loop = Loop(self.clips, averaging=self.averaging)
+        unread = list(dict.fromkeys(self.unread))
+        recipe = Recipe("optax", self.tensors, self.optimizers, loop, unread=unread, **fields)
+        return Reading(recipe, "optax", self.miniatures, self.took_part)
+
+
+def _part(stage: Stage) -> Part:
+    return Part(stage.name, _spelled(stage.arguments))
+
+
+def _spelled(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {key: item for name, value in arguments.items() for key, item in spelled_out(name, value).items()}
+
+
+def _schedule_parts(schedules: list[Any]) -> list[Part]:
+    """Each of these schedules once, followed by those that it is made of."""
+    parts, seen = [], set()
+    waiting = list(reversed(schedules))
+    while waiting:
+        schedule = waiting.pop()
+        schedule = schedule.schedule if isinstance(schedule, Scaled) else schedule
+        if id(schedule) in seen:
+            continue
+        seen.add(id(schedule))
+        if call := call_of(schedule):
+            parts.append(Part(call.name, _spelled(call.arguments)))
+            inner = call.arguments.get("schedules", [])
+        else:
+            function = schedule.func if isinstance(schedule, functools.partial) else schedule
+            name = getattr(function, "__name__", type(function).__name__).strip("<>")
+            parts.append(Part(name, constants_of(schedule)))
+            inner = [value for value in _reach(function) if call_of(value)]
+        waiting += reversed(inner)
+    return parts
+
+
+def _reach(function: Any) -> list[Any]:
+    """The functions that a user's schedule may call."""
+    if not inspect.isfunction(function):
+        return [value for value in getattr(function, "__dict__", {}).values() if inspect.isfunction(value)]
+    used = inspect.getclosurevars(function)
+    return [
+        value for value in (*used.nonlocals.values(), *used.globals.values()) if inspect.isfunction(value)
+    ]

@@ -1,0 +1,250 @@
+"""Takes a transformation apart into the stages that act on each tensor, and builds it again for a few."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from ..reading import plain
+from .calls import Call, apply, call_of, identity, is_transformation
+from .trees import Tree
+
+RATES = ("learning_rate", "lr", "step_size", "step_size_fn")
+"""The arguments by which a stage multiplies the update."""
+SEEDS = ("key", "seed", "rng", "random_seed")
+_ROUTING = ("chain", "named_chain", "masked", "multi_transform", "partition", "with_extra_args_support")
+_FREEZING = ("freeze", "selective_transform")
+_MASKS = ("mask", "weight_decay_mask", "trust_ratio_mask", "freeze_mask", "param_labels")
+_SWITCHED_OFF = {"trust_ratio_mask": ("trust_coefficient",)}
+_DECAYS = ("weight_decay", "weight_decay_rate")
+
+
+@dataclass(frozen=True)
+class Dial:
+    """Where an argument of a stage is set: it is `factor` times this argument of this transformation."""
+
+    owner: Any
+    argument: str
+    factor: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One transformation that is no mere arrangement of others."""
+
+    name: str
+    arguments: dict[str, Any]
+    """Numbers, schedules and whatever else it was built with."""
+    tensors: frozenset[int]
+    transformation: Any
+    is_own: bool = False
+    """Whether the user or another library wrote it."""
+    wraps: bool = False
+    """Whether it holds the stages that follow it, as `MultiSteps` does."""
+    off: dict[str, frozenset[int]] = field(default_factory=dict)
+    """For an argument, the tensors on which a mask switches it off."""
+    within: tuple[str, ...] = ()
+    """The stages that wrap it."""
+    injected: dict[str, Dial] = field(default_factory=dict)
+    """The arguments that come from `inject_hyperparams`."""
+
+    def dial(self, argument: str) -> Dial:
+        return self.injected.get(argument) or Dial(identity(self.transformation), argument)
+
+    def arguments_of(self, tensor: int) -> dict[str, Any]:
+        return {name: 0.0 if tensor in self.off.get(name, ()) else v for name, v in self.arguments.items()}
+
+
+def enclosed(transformation: Any) -> dict[str, Any]:
+    """What a transformation that optax did not build holds, by name."""
+    holder = identity(transformation)
+    if not inspect.isfunction(holder):
+        return {name.lstrip("_"): value for name, value in getattr(holder, "__dict__", {}).items()}
+    return _cell_values(holder)
+
+
+def _cell_values(function: Any) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # the cell is empty
+            found[name] = cell.cell_contents
+    return found
+
+
+def _inside(value: Any) -> list[Any]:
+    """The transformations that an argument is or holds."""
+    if is_transformation(value) and not inspect.isclass(value):
+        return [value]
+    if type(value) in (tuple, list, dict):
+        return [each for item in (value.values() if type(value) is dict else value) for each in _inside(item)]
+    return []
+
+
+def name_of(transformation: Any) -> str:
+    """Its structure in the user's words, such as `chain(clip_by_global_norm, adamw)`."""
+    call = call_of(transformation)
+    if call and call.injector:
+        factory = call.injector.arguments["inner_factory"]
+        return f"{call.name}({getattr(factory, '__name__', 'function')})"
+    holder = identity(transformation)
+    name = call.name if call else getattr(holder, "__qualname__", type(holder).__name__).split(".")[0]
+    inner = _inside(list((call.arguments if call else enclosed(transformation)).values()))
+    names = dict.fromkeys(map(name_of, inner)) if name in ("multi_transform", "partition") else None
+    return f"{name}({', '.join(names or map(name_of, inner))})" if inner else name
+
+
+def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = None) -> Iterator[Stage]:
+    """Its stages in the order in which they act."""
+    tensors = frozenset(range(len(tree))) if tensors is None else tensors
+    call = call_of(transformation)
+    arguments = call.arguments if call else enclosed(transformation)
+    name = call.name if call else name_of(transformation).partition("(")[0]
+    marks = {key: tree.marks(arguments[key]) for key in _MASKS if call and arguments.get(key) is not None}
+
+    def where(key: str, test: Callable[[Any], Any]) -> frozenset[int]:
+        return frozenset(index for index in tensors if test(marks[key][index]))
+
+    if call and call.injector:
+        yield from _injected(transformation, call, call.injector, tree, tensors)
+    elif "param_labels" in marks:
+        for label, inner in arguments["transforms"].items():
+            yield from stages_of(inner, tree, where("param_labels", lambda mark, label=label: mark == label))  # type: ignore[misc]
+    elif call and name in _FREEZING:
+        key = "mask" if name == "freeze" else "freeze_mask"
+        yield Stage("set_to_zero", {}, where(key, np.all), transformation)
+        for inner in _inside(arguments.get("optimizer")):
+            yield from stages_of(inner, tree, tensors - where(key, np.all))
+    else:
+        if name == "masked" and marks:
+            tensors = where("mask", bool)
+        inner = _inside(list(arguments.values()))
+        within: tuple[str, ...] = ()
+        if not call or name not in _ROUTING:
+            within = (name,)
+            off = {
+                option: where(key, lambda mark: not mark)
+                for key in marks
+                for option in _SWITCHED_OFF.get(key, _DECAYS)
+            }
+            own = {k: v for k, v in arguments.items() if k not in marks and not _inside(v)}
+            yield Stage(name, own, tensors, transformation, call is None, bool(inner), off)
+        for each in inner:
+            for stage in stages_of(each, tree, tensors):
+                yield replace(stage, within=(*within, *stage.within))
+
+
+class Scaled:
+    """A schedule times a constant."""
+
+    def __init__(self, schedule: Any, factor: float) -> None:
+        self.schedule, self.factor = schedule, factor
+
+    def __call__(self, step: Any) -> Any:
+        return self.factor * self.schedule(step)
+
+
+def _injected(
+    transformation: Any, call: Call, injector: Call, tree: Tree, tensors: frozenset[int]
+) -> list[Stage]:
+    """The factory only ever sees numbers. Each schedule is put back wherever its number turns up."""
+    static = injector.arguments["static_args"]
+    followed = {
+        name: value
+        for name, value in call.arguments.items()
+        if name not in ([static] if isinstance(static, str) else static)
+        and (callable(value) or (name in RATES and value is not None))
+    }
+
+    def built(**changed: float) -> list[Stage]:
+        arguments = {**call.arguments, **dict.fromkeys(followed, 0.5), **changed}
+        return list(stages_of(apply(injector.arguments["inner_factory"], arguments), tree, tensors))
+
+    stages, found = built(), []
+    for name in followed:
+        for stage, other in zip(stages, built(**{name: 0.25})):
+            for key, value in stage.arguments.items():
+                if type(plain(value)) is float and plain(value) != plain(other.arguments[key]):
+                    found.append((stage, key, Dial(identity(transformation), name, 2 * plain(value))))
+    for stage, key, dial in found:
+        value, stage.injected[key] = followed[dial.argument], dial
+        stage.arguments[key] = Scaled(value, dial.factor) if callable(value) else plain(value) * dial.factor
+    return stages
+
+
+@dataclass(frozen=True)
+class Rebuilder:
+    """Builds a transformation again for some of the tensors, with masks as the whole tree decided them."""
+
+    tree: Tree
+    kept: list[int]
+    settings: Mapping[tuple[Any, str], Any] = field(default_factory=dict)
+    """Other values for some arguments, by `Dial.owner` and `Dial.argument`. Each is a schedule."""
+
+    def __call__(self, value: Any) -> Any:
+        if is_transformation(value) and not inspect.isclass(value):
+            return self.transformation(value)
+        if self.tree.mirrors(value) and not _inside(value):
+            return self.tree.pruned(jax.tree_util.tree_leaves(value), self.kept)
+        if type(value) is dict:
+            return {key: self(item) for key, item in value.items()}
+        return type(value)(map(self, value)) if type(value) in (tuple, list) else value
+
+    def transformation(self, original: Any) -> Any:
+        call, owner = call_of(original), identity(original)
+        if call is None:
+            if not isinstance(original, tuple):
+                return original
+            return type(original)(*(self.closure(inspect.unwrap(each)) for each in original))
+        if call.name == "reduce_on_plateau":
+            return optax.identity()  # it is part of the schedule, and needs a metric
+        arguments = {}
+        for name, value in call.arguments.items():
+            if name in _MASKS and value is not None:
+                arguments[name] = self.tree.pruned(self.tree.marks(value), self.kept)
+            elif name in SEEDS and value is not None:
+                arguments[name] = 0 if isinstance(value, int) else jax.random.key(0)
+            else:
+                arguments[name] = self.argument(owner, name, value, bool(call.injector))
+        if call.injector is None:
+            return apply(call.function, arguments)
+        factory = call.injector.arguments["inner_factory"]
+
+        @functools.wraps(factory)
+        def rebuilding(*args: Any, **kwargs: Any) -> Any:
+            made = factory(*args, **kwargs)
+            return made if _is_optax(factory) else self(made)
+
+        injecting = apply(call.injector.function, {**call.injector.arguments, "inner_factory": rebuilding})
+        return apply(injecting, arguments)
+
+    def argument(self, owner: Any, name: str, value: Any, is_injected: bool = False) -> Any:
+        schedule = self.settings.get((owner, name))
+        if schedule is None:
+            return self(value)
+        return schedule if callable(value) or is_injected or name == "learning_rate" else schedule(0)
+
+    def closure(self, original: Any) -> Any:
+        """A copy of a function, over rebuilt values."""
+        if not inspect.isfunction(original) or not original.__closure__:
+            return original
+        values = _cell_values(original)
+        cells = tuple(
+            types.CellType(self(values[name])) if name in values else cell
+            for name, cell in zip(original.__code__.co_freevars, original.__closure__)
+        )
+        copy = types.FunctionType(original.__code__, original.__globals__, None, original.__defaults__, cells)
+        copy.__kwdefaults__ = original.__kwdefaults__
+        return copy
+
+
+def _is_optax(function: Any) -> bool:
+    return str(getattr(inspect.unwrap(function), "func", function).__module__).startswith("optax.")
