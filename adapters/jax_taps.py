@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
 
-from .watch.tally import ELEMENTS, HUGE, Sample, Tally, Track
+from .watch.tally import ELEMENTS, Sample, Tally, Track, huge_ends
 
 
 def signature(leaves: Sequence[Any]) -> frozenset[Hashable]:
@@ -96,7 +96,15 @@ def tap_gradients(tally: Tally, known: Callable[[], Sequence[frozenset[Hashable]
 
 
 def _huge(leaf: Any) -> Any:
-    return jnp.full(leaf.size, HUGE, leaf.dtype).at[0].mul(2).reshape(leaf.shape)
+    first, last = huge_ends(leaf.size)
+    if leaf.size == 1:
+        return jnp.full(leaf.shape, first, leaf.dtype)
+    ends = [
+        jnp.full(1, first, leaf.dtype),
+        jnp.zeros(leaf.size - 2, leaf.dtype),
+        jnp.full(1, last, leaf.dtype),
+    ]
+    return jnp.concatenate(ends).reshape(leaf.shape)
 
 
 def first_elements(leaves: Sequence[Any]) -> Any:
@@ -125,7 +133,7 @@ def reporter(tally: Tally, track: Track, finish: Callable[[], None]) -> Callable
     @jax.jit
     def report(replica: Any, gradients: list[Any], sampled: list[Any]) -> None:
         flat = [jnp.ravel(gradient).real for gradient in gradients]
-        edges = jnp.array([[g[0], g[-1], g.size] if g.size else [0, 0, 0] for g in flat], float)
+        edges = jnp.array([[g[0], g[-1]] if g.size else [0, 0] for g in flat], float)
         *fields, found, left = map(first_elements, sampled)
         send(replica, *jax.lax.stop_gradient([edges, *fields, jnp.stack([found, left])]))
 

@@ -136,6 +136,8 @@ MistakeKind = Literal[
     "clipped-while-scaled",
     "scheduler-never-stepped",
     "optimizer-never-stepped",
+    "state-discarded",
+    "updates-discarded",
 ]
 
 

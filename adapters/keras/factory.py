@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import importlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -99,6 +100,10 @@ def read(factory: Factory, horizon: Horizon, adapter: KerasAdapter) -> Reading:
             reader.unread.append(f"the callback {type(callback).__name__}, which sets no learning rate")
     scaled = [loss_scaling_of(each) for each in optimizers if hasattr(each, "dynamic_growth_steps")]
     reading = reader.read(trained, next(iter(scaled), None), stand_in=model is stand_in)
+    if model is stand_in:
+        excludes = any(hasattr(each.optimizer, "_exclude_from_weight_decay") for each in trained)
+        selects = excludes or len(trained) > 1 or len(trained[0].variables) < len(stand_in.weights)
+        reading.recipe = dataclasses.replace(reading.recipe, selects=selects)
     if reader.failure:
         raise NotATarget(reader.failure)
     return reading

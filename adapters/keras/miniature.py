@@ -15,6 +15,7 @@ from ..base import Factory, Run
 from ..reading import Miniature, kind_of, one_of_each, plain_items
 from ..recipe import Optimizer
 from ..scenario import Info, Path, Scenario
+from ..tabulate import shortest
 from . import rates
 from .runs import RUNS, KerasRun
 from .weights import Weight
@@ -139,7 +140,7 @@ def miniature_of(
         i: kind_of(ranks[i], {k: own.get(k) for k in ("weight_decay", "group")}) for i, own in held.items()
     }
     kept = list(range(len(weights))) if is_whole else one_of_each(kinds, ranks)
-    config, options, peak = config_of(optimizer), _numbers_of(optimizer), float(np.abs(curve).max())
+    config, options, peak = config_of(optimizer), _numbers_of(optimizer), shortest(np.abs(curve).max())
     for name, usual in options.items():
         options[name] = [held.get(index, {}).get(name, usual) for index in kept]
     if "weight_decay" in options:
@@ -165,7 +166,10 @@ def miniature_of(
     target = KerasMiniature(
         type(optimizer), config, attributes, options, small, paths, curve, by_epoch, schedule
     )
-    return Miniature(target, kept)
+    unscheduled = dataclasses.replace(
+        target, curve=np.array([peak]), by_epoch=False, schedule=None, compiled={}
+    )
+    return Miniature(target, kept, None, unscheduled)
 
 
 def decays(optimizer: Any, variable: Any) -> bool:

@@ -132,7 +132,7 @@ class _Logs(dict):  # type: ignore[type-arg]
 
 
 @dataclass
-class Rehearsal:
+class DryFit:
     """Calls callbacks as `fit` would, with no training between the calls."""
 
     callbacks: Sequence[Any]
@@ -147,7 +147,7 @@ class Rehearsal:
 
     def run(self, epochs: int, steps: int, by_batch: bool, most: int) -> None:
         """Fills `rates`, with at most `most` rows. What a callback raises leaves the rows so far."""
-        with contextlib.redirect_stdout(io.StringIO()), self._standing_in():
+        with contextlib.redirect_stdout(io.StringIO()), self.standing_in():
             for callback in self.callbacks:
                 callback.set_model(self.model)
                 callback.set_params({"epochs": epochs, "steps": steps or None, "verbose": 0})
@@ -173,18 +173,19 @@ class Rehearsal:
             getattr(callback, hook)(*arguments, self.logs)
 
     @contextlib.contextmanager
-    def _standing_in(self) -> Iterator[None]:
+    def standing_in(self) -> Iterator[None]:
         """Gives each optimizer a rate that costs nothing to set, and keeps the model from doing any work."""
         classes = [type(optimizer) for optimizer in self.optimizers]
-        kept = dict(vars(self.model))
-        vars(self.model).update(dict.fromkeys(_SLOW_METHODS, _refuse), _jax_state=None)
+        members = vars(self.model) if self.model else {}
+        kept = dict(members)
+        members.update(dict.fromkeys(_SLOW_METHODS, _refuse), _jax_state=None)
         for index, optimizer in enumerate(self.optimizers):
             object.__setattr__(optimizer, "__class__", self._light(type(optimizer), index))
         try:
             yield
         finally:
-            vars(self.model).clear()
-            vars(self.model).update(kept)
+            members.clear()
+            members.update(kept)
             for optimizer, original in zip(self.optimizers, classes):
                 object.__setattr__(optimizer, "__class__", original)
 

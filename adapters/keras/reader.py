@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,8 @@ import numpy as np
 from ..reading import Curves, Miniature, Reading, plain_items
 from ..recipe import DEFAULT_STEPS, Clip, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule
 from ..scenario import Path
+from ..watch import lengths
+from ..watch.course import Course
 from . import rates
 from .miniature import config_of, decays, miniature_of
 from .weights import Weight, key_of
@@ -23,7 +24,6 @@ _CLIPS = {"clipvalue": "value", "clipnorm": "tensor-norm", "global_clipnorm": "g
 _AVERAGING = ("use_ema", "ema_momentum", "ema_overwrite_frequency")
 _ELSEWHERE = (*_CLIPS, *_AVERAGING, "gradient_accumulation_steps", "loss_scale_factor", "learning_rate", "lr")
 _NO_MATHS = ("name", "jit_compile", "is_legacy_optimizer", "group_names", "mesh")
-_MOST_EPOCHS = 10_000
 _MOST_BATCHES = 250_000
 """How far callbacks are followed. Each call of one takes microseconds."""
 
@@ -38,6 +38,8 @@ class Trained:
     """Before any callback set it. None where a schedule gives it."""
     path: str = ""
     """What a script trains on. A factory's optimizer is measured on every path."""
+    course: Course = field(default_factory=Course)
+    """The run of `fit`, or of the script's own loop."""
 
 
 @dataclass
@@ -46,9 +48,6 @@ class Fit:
 
     model: Any = None
     callbacks: list[Any] = field(default_factory=list)
-    epochs: int = 0
-    steps: int = 0
-    """The batches in an epoch. 0 means not known."""
 
 
 def accumulation_of(optimizer: Any) -> int:
@@ -103,9 +102,10 @@ class Reader:
         for callback in self.fit.callbacks:
             if type(callback).__name__ == "SwapEMAWeights":
                 averaging += rates.parts_of(callback, self.keras)
-        steps = self.steps_per_epoch(trained[0])
-        updates = self.fit.epochs * self.fit.steps // accumulation_of(trained[0].optimizer)
-        loop = Loop(clips, 1.0, loss_scaling, averaging, updates, self.fit.epochs, steps)
+        busiest = max(trained, key=lambda each: each.course.calls)
+        run, calls = busiest.course, accumulation_of(busiest.optimizer)
+        steps = run.calls_per_epoch // calls or self.horizon.steps_per_epoch
+        loop = Loop(clips, 1.0, loss_scaling, averaging, run.calls // calls, run.epochs, steps)
         tensors = [weight.tensor for weight in self.weights]
         recipe = Recipe(self.adapter.framework, tensors, optimizers, loop, stand_in, unread=self.unread)
         took_part = [each.optimizer for each in trained] + [
@@ -113,13 +113,11 @@ class Reader:
         ]
         return Reading(recipe, self.adapter.prefix, miniatures, [*took_part, *self.setters, self.fit.model])
 
-    def steps_per_epoch(self, trained: Trained) -> int:
-        return self.horizon.steps_per_epoch or self.fit.steps // accumulation_of(trained.optimizer)
-
     def updates(self, trained: Trained) -> int:
         """How far the schedule is followed."""
-        stated = self.fit.epochs * self.fit.steps // accumulation_of(trained.optimizer)
-        return self.horizon.steps or stated or self.fit.epochs * self.horizon.steps_per_epoch or DEFAULT_STEPS
+        run, horizon = trained.course, self.horizon
+        stated = run.calls // accumulation_of(trained.optimizer) or run.epochs * horizon.steps_per_epoch
+        return stated or horizon.steps or DEFAULT_STEPS
 
     def schedules(self, trained: Sequence[Trained]) -> list[tuple[Schedule, np.ndarray]]:
         """For each optimizer, its schedule with no curves yet, and its rates."""
@@ -133,6 +131,8 @@ class Reader:
                 by_batch = accumulation_of(each.optimizer) > 1 and counts[0] > 0
                 schedule = Schedule(rates.parts_of(held, self.keras), "micro-batch" if by_batch else "update")
                 found.append((schedule, rates.tabulate(held, counts, self.adapter)))
+            elif each.course.parts:
+                found.append(self.set_by_hand(each))
             elif rows is None:
                 found.append((driven, np.array([each.rate])))
             else:
@@ -144,6 +144,15 @@ class Reader:
             if each.rate is not None and callable(held):
                 self.unread.append(f"later rates of {type(each.optimizer).__name__}, which a function gives")
         return found
+
+    def set_by_hand(self, trained: Trained) -> tuple[Schedule, np.ndarray]:
+        run, calls = trained.course, accumulation_of(trained.optimizer)
+        if run.rates is None:
+            self.unread.append(f"the learning rate that the loop sets, because {run.unread}")
+            return Schedule(run.parts, "update"), np.array([trained.rate])
+        if run.by_epoch:
+            return Schedule(run.parts, "epoch"), run.rates
+        return Schedule(run.parts, "update"), run.rates[calls - 1 :: calls]
 
     def counts(self, optimizer: Any, updates: int) -> np.ndarray:
         """What the optimizer hands its schedule at each update. Releases differ under accumulation."""
@@ -162,20 +171,18 @@ class Reader:
         parts = [part for callback in self.setters for part in rates.parts_of(callback, self.keras)]
         by_batch = any(rates.acts_on_batches(callback, self.keras) for callback in self.setters)
         first, calls = settable[0], accumulation_of(settable[0].optimizer)
-        steps = self.fit.steps or self.horizon.steps_per_epoch * calls
-        epochs = self.fit.epochs or _MOST_EPOCHS
-        if self.horizon.steps:
-            epochs = math.ceil(self.horizon.steps * calls / (steps or 1))
+        steps = first.course.calls_per_epoch or self.horizon.steps_per_epoch * calls
+        epochs = first.course.epochs or lengths.epochs_to_follow(self.horizon.steps, steps // calls)
         wanted = self.updates(first) * calls if by_batch else epochs
         most = min(wanted, _MOST_BATCHES)
         optimizers, start = [each.optimizer for each in settable], [each.rate or 0.0 for each in settable]
-        rehearsal = rates.Rehearsal(self.setters, self.fit.model, optimizers, start)
+        rehearsal = rates.DryFit(self.setters, self.fit.model, optimizers, start)
         names = " and ".join(type(callback).__name__ for callback in self.setters)
         try:
             rehearsal.run(epochs, steps, by_batch, most)
         except Exception as error:
             reason = f"{type(error).__name__}: {error}".splitlines()[0]
-            is_past_a_table = isinstance(error, LookupError) and not self.fit.epochs and rehearsal.rates
+            is_past_a_table = isinstance(error, LookupError) and not first.course.epochs and rehearsal.rates
             if not is_past_a_table:
                 self.failure = f"{names} could not be driven ({reason})"
                 self.unread.append(f"the later rates that {names} set ({reason})")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..watch.tally import ELEMENTS, HUGE, Sample, Tally, Track
+from ..watch.tally import ELEMENTS, Sample, Tally, Track, huge_ends
 from .weights import key_of
 
 Finish = Callable[[], None]
@@ -134,15 +135,23 @@ class TensorFlowTaps(Taps):
         if tf.executing_eagerly() and not flag:
             return gradients
 
-        def huge(gradient: Any) -> Any:
-            if isinstance(gradient, tf.IndexedSlices):
-                return tf.IndexedSlices(huge(gradient.values), gradient.indices, gradient.dense_shape)
-            values = tf.where(flag, tf.constant(HUGE, gradient.dtype), tf.reshape(gradient, [-1]))
-            first = tf.cast(flag, gradient.dtype) * HUGE
-            doubled = tf.tensor_scatter_nd_add(values, [[0]], first[None])
-            return tf.ensure_shape(tf.reshape(doubled, tf.shape(gradient)), gradient.shape)
+        def huge(values: Any, size: int) -> Any:
+            places = tf.stack([0, tf.size(values) - 1])[:size, None]
+            ends = tf.scatter_nd(places, tf.constant(huge_ends(size)[:size], values.dtype), [tf.size(values)])
+            return tf.ensure_shape(tf.where(flag, tf.reshape(ends, tf.shape(values)), values), values.shape)
 
-        return tf.nest.pack_sequence_as(gradients, [None if g is None else huge(g) for g in flat])
+        def chosen(gradient: Any, source: Any) -> Any:
+            if gradient is None or not hasattr(source, "assign") or 0 in source.shape:
+                return gradient
+            size = math.prod(source.shape)
+            if not isinstance(gradient, tf.IndexedSlices):
+                return huge(gradient, size)
+            rows = gradient.indices
+            is_last = tf.equal(tf.range(tf.size(rows)), tf.size(rows) - 1)
+            rows = tf.where(flag, tf.cast(is_last, rows.dtype) * (source.shape[0] - 1), rows)
+            return tf.IndexedSlices(huge(gradient.values, size), rows, gradient.dense_shape)
+
+        return tf.nest.pack_sequence_as(gradients, list(map(chosen, flat, tf.nest.flatten(sources))))
 
     def path(self, gradients: Sequence[Any]) -> str:
         if self.tf.executing_eagerly():
@@ -166,9 +175,7 @@ class TensorFlowTaps(Taps):
         edges = []
         for gradient in gradients:
             flat = tf.reshape(gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient, [-1])
-            size = tf.size(flat)
-            ends = tf.cast(tf.gather(flat, tf.stack([0, size - 1])), "float64")
-            edges.append(tf.concat([ends, tf.cast(size, "float64")[None]], 0))
+            edges.append(tf.cast(tf.stack([flat[0], flat[-1]]), "float64"))
         *fields, found, left = (tf.concat([tf.zeros(0, "float64"), *each], 0) for each in sampled)
 
         def arrived(*values: Any) -> Any:
@@ -194,7 +201,7 @@ class TorchTaps(Taps):
         reached: set[int] = set()
 
         def on_gradient(index: int, tensor: Any, gradient: Any) -> Any:
-            if index in reached or not reached or (not track.pending and index not in reached):
+            if index in reached or not track.pending:
                 reached.clear()
                 if not track.pending and tensor.grad is not None and tensor.grad.any():
                     self.never_cleared = True
@@ -202,8 +209,8 @@ class TorchTaps(Taps):
             reached.add(index)
             if not self.replacing[track] or gradient.is_sparse or gradient.dtype == self.torch.float16:
                 return None
-            huge = self.torch.full((gradient.numel(),), HUGE, dtype=gradient.dtype, device=gradient.device)
-            huge[0] *= 2
+            huge = self.torch.zeros(gradient.numel(), dtype=gradient.dtype, device=gradient.device)
+            huge[0], huge[-1] = huge_ends(gradient.numel())
             return huge.reshape(gradient.shape)
 
         for index, variable in enumerate(variables):
@@ -218,7 +225,7 @@ class TorchTaps(Taps):
             self.hooked.add(track)
             self.hook(track, track.subject.variables)
         flat = [gradient.detach().reshape(-1) for gradient in gradients]
-        edges = [[float(each[0]), float(each[-1]), each.numel()] for each in flat]
+        edges = [[float(each[0]), float(each[-1])] for each in flat]
         *fields, found, left = (np.concatenate([np.zeros(0), *each]) for each in sampled)
         self.arrived(track, edges, *fields, [found, left])
         if self.tally.done:

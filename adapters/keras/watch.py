@@ -11,8 +11,10 @@ import numpy as np
 
 from ..reading import Reading
 from ..recipe import FirstUpdates, Mistake
+from ..watch import course
+from ..watch.rehearsal import Seen
 from ..watch.session import UPDATES, Session
-from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, treatment
+from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_treatment
 from . import rates
 from .adapter import KerasAdapter
 from .miniature import KerasMiniature, decays
@@ -31,6 +33,7 @@ class Watched:
     variables: list[Any]
     """Those that got a gradient."""
     path: str
+    seen: Seen | None
     sampled: list[int] = field(default_factory=list)
     """Which of `variables` have their first elements reported."""
 
@@ -61,7 +64,8 @@ class Watcher:
         self.made: list[Any] = []
         """The optimizers that the script's own code has made."""
         self.scalers: list[Any] = []
-        self.fit = Fit()
+        self.fit, self.course = Fit(), course.Course()
+        self.built_at: dict[int, course.Lines] = {}
         self.starting_rates: dict[int, float | None] = {}
         backend = keras.backend.backend()
         if backend not in TAPS:
@@ -96,6 +100,7 @@ class Watcher:
             self.scalers.append(optimizer)
         elif caller.f_globals.get("__name__", "").partition(".")[0] not in _PACKAGES:
             self.made.append(optimizer)
+            self.built_at[id(optimizer)] = course.running_lines()
 
     def on_build(self, build: Any, optimizer: Any, variables: Any) -> None:
         build(optimizer, variables)
@@ -105,7 +110,8 @@ class Watcher:
         if not self.tally.stepped and getattr(callbacks, "model", None) is not None:
             given = [rates.as_it_is_now(callback) for callback in callbacks.callbacks]
             params = getattr(callbacks, "params", None) or {}
-            self.fit = Fit(callbacks.model, given, params.get("epochs") or 0, int(params.get("steps") or 0))
+            epochs, steps = int(params.get("epochs") or 0), max(0, int(params.get("steps") or 0))
+            self.fit, self.course = Fit(callbacks.model, given), course.Course(epochs * steps, epochs, steps)
             outer = getattr(callbacks.model, "optimizer", None)
             outer = getattr(outer, "inner_optimizer", outer)
             for optimizer in filter(None, [*self.made, *getattr(outer, "optimizers", [outer])]):
@@ -160,7 +166,8 @@ class Watcher:
                 if variable.constraint is None and not hasattr(gradient, "dense_shape"):
                     kinds.setdefault((len(variable.shape), decays(optimizer, variable)), index)
             sampled = list(kinds.values()) if self.taps.replicas() == 1 else []
-            watched = Watched(optimizer, variables, self.taps.path(gradients), sampled)
+            seen = None if self.fit.model else course.sight(self.built_at.get(id(optimizer), ()))
+            watched = Watched(optimizer, variables, self.taps.path(gradients), seen, sampled)
             self.tracks[key] = Track(watched, self.taps.signature(variables), accumulation_of(optimizer))
             self.tally.tracks.append(self.tracks[key])
         return self.tracks[key]
@@ -207,13 +214,13 @@ class Watcher:
                 miniature.first_updates = _first_updates(track, miniature.target)
         for optimizer in self.awaited():
             reader.unread.append(f"{type(optimizer).__name__}, which made no update in the first {PATIENCE}")
-        is_scaled = reading.recipe.loop.loss_scaling is not None
-        treated, mistakes = treatment(probes, is_scaled), []
-        if treated.clips and is_scaled and self.is_keras_3:  # it unscales only in `apply`
+        recipe, mistakes = with_treatment(replace(reading.recipe, optimizers=optimizers), probes), []
+        clips_by_hand = len(recipe.loop.clips) > len(reading.recipe.loop.clips)
+        if clips_by_hand and recipe.loop.loss_scaling and self.is_keras_3:  # it unscales only in `apply`
             mistakes.append(Mistake("clipped-while-scaled", optimizers[0].name))
         if self.taps.never_cleared:
             mistakes.append(Mistake("never-cleared", optimizers[0].name))
-        reading.recipe = treated.added_to(replace(reading.recipe, optimizers=optimizers, mistakes=mistakes))
+        reading.recipe = replace(recipe, mistakes=mistakes)
         return reading
 
     def trained(self, track: Track) -> Trained:
@@ -221,7 +228,24 @@ class Watcher:
         rate = self.starting_rates.get(id(watched.optimizer))
         if rate is None:
             rate = rates.number(seen[0]) if seen.size else rates.constant_rate(watched.optimizer, self.keras)
-        return Trained(watched.optimizer, watched.variables, rate, watched.path)
+        run = self.course if self.fit.model else self.follow(track, rate or 0.0)
+        return Trained(watched.optimizer, watched.variables, rate, watched.path, run)
+
+    def follow(self, track: Track, rate: float) -> course.Course:
+        """The run of the script's own loop."""
+        optimizers = [each.subject.optimizer for each in self.tally.stepped]
+        optimizers = list({id(each): each for each in (track.subject.optimizer, *optimizers)}.values())
+        observed = [sample.rate[0] for sample in track.untouched if sample.rate.size]
+        dry = rates.DryFit([], None, optimizers, [rate] * len(optimizers))
+
+        def rewind() -> None:
+            dry.now[0] = rate
+
+        with dry.standing_in():
+            options, horizon = [".learning_rate", ".lr"] if observed else [], self.session.horizon
+            return course.follow(
+                track.subject.seen, horizon, options, observed, lambda _: lambda: dry.now[0], rewind
+            )
 
 
 def _wraps(wrapper: Any, optimizers: list[Any]) -> bool:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from ..base import Factory
 from ..reading import NotATarget, Reading
-from ..recipe import Horizon
+from ..recipe import Horizon, Loop
 from ..scenario import model_shapes
 from . import calls
 from .hooks import Hooks
@@ -97,7 +97,8 @@ def read(factory: Factory, horizon: Horizon) -> Reading:
             kept = [names.index(name) for name in _STAND_IN] if params is stand_in else None
             reader.add(layouts[-1], prefix=f"model {number}/" if len(trees) > 1 else "", kept=kept)
     _refuse_the_rest(items, layouts)
-    return reader.reading(stand_in=trees[0] is stand_in)
+    is_stand_in = trees[0] is stand_in
+    return reader.reading(Loop(), stand_in=is_stand_in, selects=is_stand_in and layouts[0].selects)
 
 
 def _layout(transformation: Any, tree: Tree, is_stand_in: bool) -> Layout:

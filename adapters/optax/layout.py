@@ -58,6 +58,15 @@ class Members:
         signs = math.prod(factor.sign for factor in self.factors)
         return -signs * math.prod(float(f.value) for f in self.factors if not callable(f.value)) + 0.0
 
+    @property
+    def injected_rate(self) -> float:
+        """The number that `inject_hyperparams` was given as the rate, and that a loop may replace; or 0."""
+        for factor in self.factors:
+            dial = factor.stage.injected.get(factor.argument)
+            if dial and not callable(factor.value):
+                return float(factor.value) / dial.factor
+        return 0.0
+
 
 class Layout:
     """What a transformation does with each tensor of a tree."""
@@ -100,6 +109,11 @@ class Layout:
     @property
     def averages(self) -> bool:
         return bool(self.multi_steps and self.multi_steps.arguments["use_grad_mean"])
+
+    @property
+    def selects(self) -> bool:
+        """Whether a mask or labels pick tensors out."""
+        return any(stage.off or stage.is_routed for stage in self.stages)
 
     @property
     def only_averages(self) -> bool:

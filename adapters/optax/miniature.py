@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ import optax
 from ..base import Factory
 from ..scenario import Info, Path, Scenario, Trajectory, Unsupported
 from ..tabulate import sampled
+from ..watch.course import Course
 from . import calls
 from .layout import Layout, Members
 from .runs import OptaxRun
@@ -56,9 +57,12 @@ class OptaxMiniature(Factory):
     members: list[Members]
     kept: list[int]
     paths: list[Path]
-    takes_a_rate: bool
-    """Whether probes and recordings set its rate. A factory on the stand-in keeps its own."""
-    peak_rate: float
+    peaks: list[float]
+    """The largest learning rate of each small tensor."""
+    is_scheduled: bool = True
+    """If not, each learning rate stays at its peak."""
+    by_hand: Course | None = None
+    """Where the loop sets the learning rate, what it sets."""
     compiled: dict[Any, Any] = field(default_factory=dict)
     curves: dict[Any, np.ndarray] = field(default_factory=dict)
 
@@ -73,8 +77,10 @@ class OptaxMiniature(Factory):
             self.curves.clear()
         length = max([steps, *map(len, self.curves.values())])
         columns = []
-        for group in self.groups:
+        for group, peak in zip(self.groups, self.peaks):
             values = values_of(self.layout, group, length, self.curves) if group else {}
+            if not self.is_scheduled:
+                values["lr"] = peak
             for stage in group.clips if group else ():
                 values.update(stage.arguments)
             columns.append({k: v for k, v in values.items() if isinstance(v, (int, float, np.ndarray))})
@@ -101,24 +107,35 @@ class OptaxMiniature(Factory):
             ["leaves"],
             rate="lr",
             ranks=ranks,
-            peak_rate=self.peak_rate,
+            peak_rate=max(map(abs, self.peaks)),
+            stepped=bool(self.by_hand and self.by_hand.by_epoch),
         )
 
     def start(self, scenario: Scenario) -> MiniatureRun:
-        if scenario.lr is not None and not (scenario.shares or self.takes_a_rate):
-            raise Unsupported("an optax recipe's rate cannot be set from outside")
+        if scenario.lr is None and self.by_hand and self.by_hand.rates is not None:
+            steps = np.array(scenario.clock) // (scenario.period if self.by_hand.by_epoch else 1)
+            rates = self.by_hand.rates[np.minimum(steps, len(self.by_hand.rates) - 1)]
+            scenario = replace(scenario, lr=rates / np.abs(self.by_hand.rates).max(), shares=self.peaks)
         if scenario.missing:
             raise Unsupported("optax needs a gradient for every tensor")
         if scenario.overflows and self.layout.accumulation > 1:
             raise Unsupported("it would skip a batch, and not an update")
         return MiniatureRun(self, scenario)
 
+    def unscheduled(self) -> OptaxMiniature | None:
+        """`Miniature.unscheduled`."""
+        try:
+            self.dials(None, self.peaks)
+        except Unsupported:
+            return None
+        return replace(self, is_scheduled=False, by_hand=None, compiled={})
+
     def dials(self, rate: Any, shares: list[float]) -> dict[tuple[Any, str], Any]:
         """`Rebuilder.settings` that give each tensor its share of `rate`, a schedule."""
         found: dict[tuple[Any, str], tuple[float, bool]] = {}
         for group, share in zip(self.groups, shares or [1.0] * len(self.kept)):
             if group is None:
-                continue
+                continue  # it is frozen
             if not group.factors or any(factor.stage.is_own for factor in group.factors):
                 raise Unsupported("its rate cannot be set from outside")
             missing, has_rate = share, False
@@ -162,6 +179,8 @@ class MiniatureRun(OptaxRun):
             self.schedules = {name: block[counted] for name, block in target.settings(len(steps)).items()}
             if scenario.lr is not None:
                 del self.schedules["lr"]
+            if scenario.lr is not None and scenario.shares:
+                self.schedules["lr"] = np.outer(scenario.lr, scenario.shares)
 
     def make(self, now: dict[str, Any]) -> Any:
         scenario, target, dials = self.scenario, self.target, {}
@@ -169,6 +188,8 @@ class MiniatureRun(OptaxRun):
             dials = target.dials(lambda count: jnp.asarray(scenario.lr)[count], scenario.shares)
         elif scenario.lr is not None:
             dials = target.dials(lambda _: jnp.asarray(now.get("lr", 1.0), self.dtype), scenario.shares)
+        elif not target.is_scheduled:
+            dials = target.dials(lambda _: 1.0, target.peaks)
         made = Rebuilder(target.layout.tree, target.kept, dials)(target.function)
         return optax.apply_if_finite(made, 2**30) if scenario.overflows else made
 
@@ -197,7 +218,7 @@ class MiniatureRun(OptaxRun):
         return False  # a new run finds the compiled step in its target
 
     def rates(self) -> dict[str, np.ndarray]:
-        return self.target.settings(self.scenario.steps)
+        return {**self.target.settings(self.scenario.steps), **self.schedules}
 
     def play(self) -> Trajectory:
         with self.context():

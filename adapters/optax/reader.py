@@ -13,6 +13,7 @@ from ..reading import Curves, Miniature, NotATarget, Reading, constants_of
 from ..recipe import DEFAULT_STEPS, Clip, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule, Tensor
 from ..scenario import Path
 from ..tabulate import shortest
+from ..watch.course import Course
 from .calls import call_of
 from .layout import CLIPS, Layout, Members, spelled_out
 from .miniature import OptaxMiniature, values_of
@@ -33,28 +34,45 @@ class Reader:
     averaging: list[Part] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
     took_part: list[Any] = field(default_factory=list)
-    known: dict[Any, np.ndarray] = field(default_factory=dict)
+    known: dict[int, dict[Any, np.ndarray]] = field(default_factory=dict)
 
-    def add(self, layout: Layout, path: str = "", prefix: str = "", kept: list[int] | None = None) -> int:
+    def add(
+        self,
+        layout: Layout,
+        prefix: str = "",
+        kept: list[int] | None = None,
+        path: str = "",
+        course: Course | None = None,
+    ) -> int:
         """Adds its tensors and optimizers, and returns the index of its first tensor.
 
-        A script gives the `path` that it trains on. A factory on the stand-in gives all its tensors as `kept`.
+        A factory on the stand-in gives all its tensors as `kept`. A script gives the `path` that it trains
+        on, and the `course` of its loop.
         """
         if layout.only_averages:
             self.averaging.append(_part(layout.stages[0]))
             return len(self.tensors)
-        start = len(self.tensors)
+        start, course = len(self.tensors), course or Course()
         for index, tensor in enumerate(layout.tree.tensors()):
             self.tensors.append(
                 replace(tensor, name=prefix + tensor.name, trainable=index not in layout.frozen)
             )
         paths = [replace(PATHS[path], trains=True)] if path else list(PATHS.values())
         for members in layout.optimizers:
-            self.optimizers.append(self.optimizer(layout, members, start, path or "default"))
+            optimizer = replace(self.optimizer(layout, members, start, course), path=path or "default")
             small = kept if kept and len(layout.optimizers) == 1 else layout.kept(members)
-            peak = max(abs(group.options["lr"]) for group in self.optimizers[-1].groups)
-            target = OptaxMiniature(layout.transformation, layout, members, small, paths, kept is None, peak)
-            self.miniatures.append(Miniature(target, [start + index for index in small]))
+            peaks = {index: group.options["lr"] for group in optimizer.groups for index in group.tensors}
+            target = OptaxMiniature(
+                layout.transformation,
+                layout,
+                members,
+                small,
+                paths,
+                [peaks.get(start + i, 0.0) for i in small],
+                by_hand=course,
+            )
+            self.optimizers.append(optimizer)
+            self.miniatures.append(Miniature(target, [start + i for i in small], None, target.unscheduled()))
         clips = dict.fromkeys(s for members in layout.optimizers for group in members for s in group.clips)
         for stage in clips:
             limit = next(iter(stage.arguments.values()))
@@ -68,13 +86,15 @@ class Reader:
         self.took_part += [stage.transformation.update for stage in layout.stages]
         return start
 
-    def optimizer(self, layout: Layout, members: list[Members], start: int, path: str) -> Optimizer:
+    def optimizer(self, layout: Layout, members: list[Members], start: int, course: Course) -> Optimizer:
         curves, groups = Curves(), []
+        steps = course.calls // layout.accumulation or self.horizon.steps or DEFAULT_STEPS
         for group in members:
             options, following = {}, {}
-            for name, value in values_of(
-                layout, group, self.horizon.steps or DEFAULT_STEPS, self.known
-            ).items():
+            values = values_of(layout, group, steps, self.known.setdefault(steps, {}))
+            if course.rates is not None and group.injected_rate:
+                values["lr"] = values["lr"] / group.injected_rate * course.rates
+            for name, value in values.items():
                 if isinstance(value, np.ndarray):
                     value, curve = curves.add(value)
                     value = shortest(value)
@@ -86,7 +106,7 @@ class Reader:
         held = {index for group in members for index in group.tensors}
         stages = [stage for stage in layout.stages if stage.tensors & held]
         schedules = [v for g in members for v in (*(f.value for f in g.factors), *g.options.values())]
-        parts = _schedule_parts(list(filter(callable, schedules)))
+        parts = [*_schedule_parts(list(filter(callable, schedules))), *course.parts]
         plateaus = [_part(stage) for stage in stages if stage.name == "reduce_on_plateau"]
         late_clips = [s for s in stages if s.name in CLIPS and not any(s in g.clips for g in members)]
         name = name_of(layout.transformation)
@@ -95,21 +115,23 @@ class Reader:
         return Optimizer(
             name,
             groups,
-            path,
             wrappers=[_part(stage) for stage in stages if stage.wraps or stage in late_clips],
             schedule=Schedule(
-                [*parts, *plateaus], "update" if parts or plateaus else "never", curves.curves, bool(plateaus)
+                [*parts, *plateaus],
+                "epoch" if course.by_epoch else "update" if parts or plateaus else "never",
+                curves.curves,
+                bool(plateaus),
             ),
             accumulation=layout.accumulation,
             averages=layout.averages,
             shares_backward=members is not layout.optimizers[0],
         )
 
-    def reading(self, **fields: Any) -> Reading:
-        """`fields` are those of `Recipe` that only a script or only a factory has."""
+    def reading(self, loop: Loop, **fields: Any) -> Reading:
+        """`loop` says how long the run is. `fields` are those of `Recipe` that only a script or only a factory has."""
         if not self.optimizers:
             raise NotATarget("its transformation updates no parameter")
-        loop = Loop(self.clips, averaging=self.averaging)
+        loop = replace(loop, clips=self.clips, averaging=self.averaging)
         unread = list(dict.fromkeys(self.unread))
         recipe = Recipe("optax", self.tensors, self.optimizers, loop, unread=unread, **fields)
         return Reading(recipe, "optax", self.miniatures, self.took_part)

@@ -54,6 +54,8 @@ class Stage:
     """For an argument, the tensors on which a mask switches it off."""
     within: tuple[str, ...] = ()
     """The stages that wrap it."""
+    is_routed: bool = False
+    """Whether a mask or labels gave it its tensors."""
     injected: dict[str, Dial] = field(default_factory=dict)
     """The arguments that come from `inject_hyperparams`."""
 
@@ -103,7 +105,8 @@ def name_of(transformation: Any) -> str:
 
 
 def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = None) -> Iterator[Stage]:
-    """Its stages in the order in which they act."""
+    """Its stages in the order in which they act. `tensors` are those that a mask or labels left to it."""
+    routed = tensors
     tensors = frozenset(range(len(tree))) if tensors is None else tensors
     call = call_of(transformation)
     arguments = call.arguments if call else enclosed(transformation)
@@ -114,18 +117,18 @@ def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = 
         return frozenset(index for index in tensors if test(marks[key][index]))
 
     if call and call.injector:
-        yield from _injected(transformation, call, call.injector, tree, tensors)
+        yield from _injected(transformation, call, call.injector, tree, routed)
     elif "param_labels" in marks:
         for label, inner in arguments["transforms"].items():
             yield from stages_of(inner, tree, where("param_labels", lambda mark, label=label: mark == label))  # type: ignore[misc]
     elif call and name in _FREEZING:
         key = "mask" if name == "freeze" else "freeze_mask"
-        yield Stage("set_to_zero", {}, where(key, np.all), transformation)
+        yield Stage("set_to_zero", {}, where(key, np.all), transformation, is_routed=True)
         for inner in _inside(arguments.get("optimizer")):
             yield from stages_of(inner, tree, tensors - where(key, np.all))
     else:
         if name == "masked" and marks:
-            tensors = where("mask", bool)
+            tensors = routed = where("mask", bool)
         inner = _inside(list(arguments.values()))
         within: tuple[str, ...] = ()
         if not call or name not in _ROUTING:
@@ -136,9 +139,18 @@ def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = 
                 for option in _SWITCHED_OFF.get(key, _DECAYS)
             }
             own = {k: v for k, v in arguments.items() if k not in marks and not _inside(v)}
-            yield Stage(name, own, tensors, transformation, call is None, bool(inner), off)
+            yield Stage(
+                name,
+                own,
+                tensors,
+                transformation,
+                call is None,
+                bool(inner),
+                off,
+                is_routed=routed is not None,
+            )
         for each in inner:
-            for stage in stages_of(each, tree, tensors):
+            for stage in stages_of(each, tree, routed):
                 yield replace(stage, within=(*within, *stage.within))
 
 
@@ -153,7 +165,7 @@ class Scaled:
 
 
 def _injected(
-    transformation: Any, call: Call, injector: Call, tree: Tree, tensors: frozenset[int]
+    transformation: Any, call: Call, injector: Call, tree: Tree, tensors: frozenset[int] | None
 ) -> list[Stage]:
     """The factory only ever sees numbers. Each schedule is put back wherever its number turns up."""
     static = injector.arguments["static_args"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,9 +14,11 @@ import optax
 
 from .. import jax_taps
 from ..reading import NotATarget, Reading, plain
-from ..recipe import FirstUpdates, Mistake, Part
+from ..recipe import FirstUpdates, Loop, Mistake, Part
+from ..watch import course
+from ..watch.rehearsal import Seen
 from ..watch.session import Session
-from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, treatment
+from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_treatment
 from . import calls
 from .hooks import Hooks
 from .layout import CLIPS, Layout
@@ -37,6 +39,7 @@ class Watched:
     path: str
     sampled: list[int]
     """The tensors whose first elements are reported."""
+    seen: Seen | None
     report: Any = None
 
 
@@ -53,6 +56,7 @@ class Watcher:
         self.session, self.tally = session, Tally(session, self.awaited)
         self.hooks, self.lasting = Hooks(self.on_init, self.on_update), contextlib.ExitStack()
         self.started: dict[Any, Any] = {}
+        self.built_at: dict[Any, course.Lines] = {}
         self.signatures: set[Any] = set()
         self.tracks: dict[Any, Track | None] = {}
         self.averaging: list[Part] = []
@@ -74,6 +78,7 @@ class Watcher:
         if tensors:
             self.started[calls.identity(transformation), tensors] = transformation
             self.signatures.add(tensors)
+            self.built_at[tensors] = course.running_lines()
         return init(params, **options)
 
     def on_update(self, transformation: Any, update: Any, *args: Any, **kwargs: Any) -> Any:
@@ -124,8 +129,10 @@ class Watcher:
         if not any(group.rule or group.factors for members in layout.optimizers for group in members):
             return None  # it only clips, which the optimizer behind it shows
         sampled = [index for members in layout.optimizers for index in layout.kept(members)]
-        watched = Watched(layout, "jit" if is_traced else "default", sampled)
-        track = Track(watched, jax_taps.signature(leaves), accumulation)
+        tensors = jax_taps.signature(leaves)
+        seen = course.sight(self.built_at.get(tensors, ()))
+        watched = Watched(layout, "jit" if is_traced else "default", sampled, seen)
+        track = Track(watched, tensors, accumulation)
         watched.report = jax_taps.reporter(self.tally, track, self.finish)
         self.signatures.add(track.tensors)
         self.tally.tracks.append(track)
@@ -150,10 +157,17 @@ class Watcher:
 
     def read(self) -> Reading:
         reader, tracks = Reader(self.session.horizon), self.tally.stepped
-        probes, mistakes = [], []
+        probes, mistakes, loop = [], [], Loop()
         for number, track in enumerate(tracks, 1):
             watched, first = track.subject, len(reader.optimizers)
-            start = reader.add(watched.layout, watched.path, f"model {number}/" if len(tracks) > 1 else "")
+            followed = self.follow(track, reader)
+            prefix = f"model {number}/" if len(tracks) > 1 else ""
+            start = reader.add(watched.layout, prefix, path=watched.path, course=followed)
+            if followed.calls // track.calls_per_update >= loop.updates:
+                updates, steps = (
+                    n // track.calls_per_update for n in (followed.calls, followed.calls_per_epoch)
+                )
+                loop = Loop(updates=updates, epochs=followed.epochs, steps_per_epoch=steps)
             if track.probe:
                 probes.append((track.probe, range(start, len(reader.tensors))))
             else:
@@ -173,9 +187,25 @@ class Watcher:
         reader.averaging += self.averaging
         for transformation in self.awaited():
             reader.unread.append(f"{name_of(transformation)}, which made no update in the first {PATIENCE}")
-        reading = reader.reading(mistakes=mistakes)
-        reading.recipe = treatment(probes).added_to(reading.recipe)
+        reading = reader.reading(loop, mistakes=mistakes)
+        reading.recipe = with_treatment(reading.recipe, probes)
+        reading.took_part += [name for name in ("flax", "equinox", "haiku") if name in sys.modules]
         return reading
+
+    def follow(self, track: Track, reader: Reader) -> course.Course:
+        """The run of the loop, which may set a rate that `inject_hyperparams` keeps in the state."""
+        layout, observed = track.subject.layout, []
+        if any(group.injected_rate for members in layout.optimizers for group in members):
+            observed = [sample.rate[0] for sample in track.untouched if sample.rate.size]
+        options = RATES if observed else ()
+        followed = course.follow(
+            track.subject.seen, self.session.horizon, options, observed, course.keyed_rate
+        )
+        if followed.unread:
+            reader.unread.append(f"the learning rate that the loop sets, because {followed.unread}")
+        if followed.rates is not None and not followed.by_epoch:
+            followed.rates = followed.rates[track.calls_per_update - 1 :: track.calls_per_update]
+        return followed
 
 
 def _parts(state: Any, names: tuple[str, ...]) -> list[Any]:
@@ -220,13 +250,10 @@ def _first_updates(track: Track, miniature: OptaxMiniature) -> FirstUpdates | No
     columns = np.flatnonzero(np.isin(owners, miniature.kept))
     tensors = [miniature.kept.index(owner) for owner in owners[columns]]
     settings = {name: block[:, tensors] for name, block in miniature.settings(len(samples)).items()}
-    factors = [factor for group in miniature.members for factor in group.factors]
-    if samples[0].rate.size and len(factors) and not any(callable(factor.value) for factor in factors):
-        # The loop may set a rate that `inject_hyperparams` keeps in the state.
-        dial = next((f.stage.injected[f.argument] for f in factors if f.argument in f.stage.injected), None)
-        built = float(calls.call_of(dial.owner).arguments[dial.argument]) if dial else 0.0  # type: ignore[union-attr]
-        if built and not math.isnan(built):
-            settings["lr"] = settings["lr"] * np.array([sample.rate[:1] / built for sample in samples])
+    for column, tensor in enumerate(tensors):
+        group = miniature.groups[tensor]
+        if group and group.injected_rate and samples[0].rate.size:  # the loop may have set it
+            settings["lr"][:, column] *= [sample.rate[0] / group.injected_rate for sample in samples]
     before, gradients, after = (
         np.array([getattr(sample, name)[columns] for sample in samples])
         for name in ("before", "gradients", "after")

@@ -17,7 +17,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from . import journal
+from . import journal, writers
 from .imports import after_import
 from .journal import Entry
 
@@ -50,6 +50,7 @@ class Guard:
 
     def install(self) -> None:
         sys.addaudithook(self._audit)
+        writers.install(self)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "lock", threading.RLock()))
         for module, name, position, keyword in NATIVE_WRITERS:
@@ -73,6 +74,11 @@ class Guard:
         if isinstance(path, (str, bytes, os.PathLike)):
             with self._own_work():
                 self._save_tree(os.path.realpath(os.fsdecode(path)))
+
+    def made(self, path: str) -> None:
+        """Call this after compiled code has made a new file whose name could not be foreseen."""
+        with self._own_work():
+            self._note(Entry("created", os.path.realpath(path)))
 
     def training_starts(self) -> None:
         """From now on, a new file is an output of the run, and no longer data that it fetched."""

@@ -18,6 +18,10 @@ from .guard import Guard
 
 WATCHERS = {
     "torch": "pytorch.watch",
+    "keras": "keras.watch",
+    "tf_keras": "keras.watch",
+    "optax": "optax.watch",
+    "tensorflow.python.training.optimizer": "tf_v1_watch",
 }
 """For a module that a script may import, the module of `adapters` that watches it.
 

@@ -178,6 +178,7 @@ class Slice:
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
             holder = resolve(node.value, self.names)
             is_record = isinstance(holder, Mapping) and "params" not in holder
+            is_record = is_record and getattr(node.value, "attr", "") != "hyperparams"
             return node.slice.value if node.slice.value in self.cut.options and not is_record else ""  # type: ignore[return-value]
         is_rate = isinstance(node, ast.Attribute) and f".{node.attr}" in self.cut.options
         return f".{node.attr}" if is_rate else ""  # type: ignore[attr-defined]
@@ -189,6 +190,8 @@ class Slice:
         call = _call_of(statement)
         if call and isinstance(call.func, ast.Attribute) and call.func.attr in _FILLS:
             return self._is_option(call.func.value)
+        if call and call.args and getattr(call.func, "attr", "") == "set_value":
+            return self._is_option(call.args[0])
         return ""
 
     def _scheduler_stepped(self, statement: ast.stmt) -> Any:

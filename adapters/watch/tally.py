@@ -7,7 +7,6 @@ step, one after each gradient and one after each optimizer's call, and both repo
 from __future__ import annotations
 
 import math
-import statistics
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,17 +14,24 @@ from typing import Any
 
 import numpy as np
 
-from ..recipe import Clip, Part, Recipe
+from ..recipe import Part, Recipe
+from . import clipping
 from .session import UPDATES, Session
 
-HUGE = 2.0**36
-"""Each element of a replaced gradient but the first, which is twice this. Its square fits in float32."""
 ELEMENTS = 4
 """How many elements of a tensor are sampled."""
 PATIENCE = 24
 """The updates of the busiest optimizer for which a slower one is awaited."""
-_CLIPPED = 2.0**14
-"""No loop shrinks a huge gradient below this but by clipping it."""
+_HUGE = 2.0**36
+"""Its square fits in float32."""
+_UNSCALED = 2.0**14
+"""Undoing a loss scale does not shrink a huge gradient below this."""
+
+
+def huge_ends(size: int) -> tuple[float, float]:
+    """The first and the last element of a replaced gradient. The rest are 0. It differs between sizes."""
+    first = _HUGE * (1 + size % 31 / 32)
+    return first, first / 2 if size > 1 else first
 
 
 @dataclass
@@ -33,7 +39,7 @@ class Sample:
     """What one call of an optimizer was given, and what it did."""
 
     edges: np.ndarray
-    """A row for each gradient: its first element, its last, and how many it has."""
+    """A row for each gradient: its first element, and its last."""
     before: np.ndarray
     gradients: np.ndarray
     after: np.ndarray
@@ -142,87 +148,35 @@ class Tally:
         return track is not first and track.source >= 0 and track.sources[-1] in first.sources
 
 
-@dataclass
-class Treatment:
-    """What the loop does to gradients between computing them and handing them to the optimizer."""
+def with_treatment(recipe: Recipe, probes: Sequence[tuple[Sample, Sequence[int]]]) -> Recipe:
+    """Adds what the loop does to gradients between computing them and handing them to the optimizer.
 
-    clips: list[Clip] = field(default_factory=list)
-    factors: dict[int, float] = field(default_factory=dict)
-    """For each tensor that is not clipped, what its gradients' sum is multiplied by."""
-
-    def added_to(self, recipe: Recipe) -> Recipe:
-        """`recipe`, with all this in its loop."""
-        factors = {tensor: _if_constant(factor) for tensor, factor in self.factors.items()}
-        usual = statistics.mode(filter(None, factors.values())) if any(factors.values()) else 1.0
-        optimizers, is_mean = [], False
-        for optimizer in recipe.optimizers:
-            held = [tensor for group in optimizer.groups for tensor in group.tensors]
-            apart = {recipe.tensors[t].name: factors[t] for t in held if factors.get(t, usual) != usual}
-            scaling = [Part("gradient factors", apart)] if apart else []
-            averages = usual != 1 and math.isclose(usual * optimizer.accumulation, 1, rel_tol=1e-3)
-            is_mean = is_mean or averages
-            wrappers = [*optimizer.wrappers, *scaling]
-            optimizers.append(replace(optimizer, averages=optimizer.averages or averages, wrappers=wrappers))
-        clips = [*self.clips, *recipe.loop.clips]
-        loop = replace(recipe.loop, clips=clips, gradient_factor=1.0 if is_mean else usual)
-        return replace(recipe, optimizers=optimizers, loop=loop)
-
-
-def _if_constant(factor: float) -> float:
-    """A factor that a person would write, or else 1: any other follows the data, as a count of tokens does."""
-    is_short = math.isclose(abs(factor), _rounded(factor), rel_tol=1e-5)
-    is_share = factor > 1 / 65 and math.isclose(1 / factor, round(1 / factor), rel_tol=1e-5)
-    return float(f"{factor:.5g}") if is_short or is_share else 1.0
-
-
-def treatment(probes: Sequence[tuple[Sample, Sequence[int]]], is_scaled: bool = False) -> Treatment:
-    """Reads clipping from the calls that got huge gradients, each with the tensors that its rows are for.
-
-    Where the loss `is_scaled`, factors say nothing.
+    `probes` are the calls that got huge gradients, each with the tensors that its rows are for.
     """
-    found = Treatment()
-    by_value: dict[float, list[int]] = {}
-    by_factor: dict[float, dict[int, float]] = {}
+    passages = {}
     for sample, tensors in probes:
-        for tensor, (first, last, size) in zip(tensors, sample.edges.tolist()):
-            usual = last if size > 1 else first / 2
-            if abs(usual) >= _CLIPPED and math.isfinite(usual):
-                found.factors[tensor] = usual / HUGE / len(sample.replaced)
-            elif not usual or not math.isfinite(usual):
-                found.factors[tensor] = 0.0
-            elif size > 1 and math.isclose(first, last, rel_tol=1e-3):
-                by_value.setdefault(_rounded(first), []).append(tensor)
-            elif size == 1 and _rounded(first) in by_value:
-                by_value[_rounded(first)].append(tensor)
-            else:
-                same = next((key for key in by_factor if math.isclose(key, usual, rel_tol=1e-5)), usual)
-                by_factor.setdefault(same, {})[tensor] = abs(usual) * math.sqrt(size + 3)
-    found.clips += [Clip("value", limit, tensors) for limit, tensors in by_value.items()]
-    found.clips += _by_norm(list(by_factor.values()))
-    if is_scaled:
-        found.factors = {}
-    everything = sum(len(tensors) for _, tensors in probes)
-    if len(found.clips) == 1 and len(found.clips[0].tensors) == everything:
-        found.clips = [Clip(found.clips[0].kind, found.clips[0].limit)]
-    return found
-
-
-def _by_norm(scaled_alike: list[dict[int, float]]) -> list[Clip]:
-    """Each item holds the norms of tensors that were shrunk by one factor."""
-    norms = {tensor: norm for alike in scaled_alike for tensor, norm in alike.items()}
-    if not norms:
-        return []
-    if len(scaled_alike) > 1 and math.isclose(min(norms.values()), max(norms.values()), rel_tol=1e-2):
-        return [Clip("tensor-norm", _rounded(min(norms.values())), sorted(norms))]
-    if len(scaled_alike) > 1 and any(
-        len({_rounded(n) for n in alike.values()}) == 1 for alike in scaled_alike
-    ):
-        return [Clip("other", 0.0, sorted(norms))]  # its limits may follow the parameters' values
-    return [
-        Clip("global-norm", _rounded(math.hypot(*alike.values())), sorted(alike)) for alike in scaled_alike
-    ]
-
-
-def _rounded(limit: float) -> float:
-    """A long float32 sum is good to about three digits."""
-    return float(f"{abs(limit):.3g}")
+        for index, left in zip(tensors, sample.edges):
+            tensor = recipe.tensors[index]
+            size = math.prod(tensor.shape)
+            sent = np.array(huge_ends(size)[:size]) * len(sample.replaced)
+            if recipe.loop.loss_scaling and abs(left[0]) > _UNSCALED:
+                left = sent
+            if size:
+                passages[index] = clipping.Passage(sent, left[:size], tensor.dtype == "bfloat16")
+    if not passages:
+        return recipe
+    parts = len(probes[0][0].replaced)
+    clips, factor = clipping.explain(passages, parts)
+    optimizers, is_mean = [], parts > 1 and factor == 1 / parts
+    for optimizer in recipe.optimizers:
+        held = [index for group in optimizer.groups for index in group.tensors if index in passages]
+        apart = {}
+        for index in held if factor is None else ():
+            own_clips, own_factor = clipping.explain({index: passages[index]})
+            if not own_clips and own_factor not in (None, 1):
+                apart[recipe.tensors[index].name] = own_factor
+        wrappers = [*optimizer.wrappers, Part("gradient factors", apart)] if apart else optimizer.wrappers
+        optimizers.append(replace(optimizer, averages=optimizer.averages or is_mean, wrappers=wrappers))
+    factor = 1.0 if is_mean or factor is None else factor
+    loop = replace(recipe.loop, clips=[*clips, *recipe.loop.clips], gradient_factor=factor)
+    return replace(recipe, optimizers=optimizers, loop=loop)

@@ -125,17 +125,8 @@ def install(guard: Guard) -> None:
         options = {**spec, **options} if isinstance(spec, Mapping) else options
         if any(options.get(flag) for flag in ("create", "write", "delete_existing")):
             for path in filter(None, _places(spec)):
-                if os.path.lexists(path):
-                    guard.protect(path)
-                else:
-                    _make_folders(path)
-                    guard.made(path)
-
-    def on_event(event: str, arguments: Any) -> None:
-        # Orbax fills such a folder through TensorStore, and then gives it the checkpoint's name.
-        is_staging = event == "os.mkdir" and "orbax-checkpoint-tmp" in os.path.basename(_local(arguments[0]))
-        if is_staging and not os.path.lexists(arguments[0]):
-            guard.made(_local(arguments[0]))
+                _make_folders(path)
+                guard.protect(path)
 
     def save_variables(
         _: Any, file_prefix: Any, checkpoint_number: Any = None, *args: Any, **kwargs: Any
@@ -150,7 +141,6 @@ def install(guard: Guard) -> None:
     hooks: dict[str, Callable[[Any], None]] = {
         "h5py": lambda m: _before(m.File, "__init__", open_hdf5),
         "tensorstore": lambda m: _before(m, "open", open_store),
-        "orbax.checkpoint": lambda _: sys.addaudithook(on_event),
         "tensorflow.python.lib.io.file_io": _file_io,
         "tensorflow.python.checkpoint.checkpoint": lambda m: _before(
             m.TrackableSaver, "save", save_variables

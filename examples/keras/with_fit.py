@@ -1,6 +1,6 @@
 """An image classifier trained by `fit`, with a warm-up by epoch. It runs on any Keras backend.
 
-Try: optconform run "python examples/scripts/keras_fit.py"
+Try: optconform run "python examples/keras/with_fit.py"
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """A small language model in a flax train state: AdamW with a mask, clipping, and accumulation.
 
-Try: optconform run "python examples/scripts/flax_train_state.py"
+Try: optconform run "python examples/jax/train_state.py"
 """
 
 import flax.linen as nn

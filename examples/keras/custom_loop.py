@@ -1,6 +1,6 @@
 """A text classifier in a custom loop under `tf.function`, with clipping by hand and a stepped schedule.
 
-Try: optconform run "python examples/scripts/keras_loop.py"
+Try: optconform run "python examples/keras/custom_loop.py"
 """
 
 import keras

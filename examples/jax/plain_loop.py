@@ -1,6 +1,6 @@
 """A perceptron in plain JAX, whose first layer trains at a tenth of the rate.
 
-Try: optconform run "python examples/scripts/optax_loop.py"
+Try: optconform run "python examples/jax/plain_loop.py"
 """
 
 import jax
