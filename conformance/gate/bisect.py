@@ -61,7 +61,7 @@ def bisect(
     def measured(version: str, baseline: Results | None) -> Results:
         layered = replace(settings, requirements=[*settings.requirements, f"{package}=={version}"])
         remembered = {*baseline.selection, *baseline.targets} if baseline else set()
-        results = measure(targets, layered, remembered)
+        results = measure(targets, layered, remembered, baseline)
         if results.problems:
             raise CannotMeasure(results.problems[0])
         return results
