@@ -40,4 +40,4 @@ def assert_keeps_laws(target: Any, *, excepting: Collection[str] = ()) -> None:
         raise CannotMeasure(f"No law could be checked. {why}".strip())
     if any(finding.answer == BROKEN for finding in asked):
         causes = laws_causes.causes(replace(results, findings=asked))
-        raise AssertionError("\n".join(f"{cause.title}. {cause.affects}" for cause in causes))
+        raise AssertionError("\n".join(f"{cause.title}. Affects: {cause.affects}" for cause in causes))

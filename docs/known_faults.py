@@ -2,7 +2,7 @@
 
 python docs/known_faults.py RESULTS...
 
-Each file's scripts run in this interpreter, or in the one that follows an `=`, as in results.json=venv/bin/python.
+A file's scripts run in this interpreter, or in the one after an `=`, as in results.json=venv/bin/python.
 """
 
 import json
@@ -10,6 +10,8 @@ import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from optconform.recording import laws_causes
 from optconform.reports import files, summary
@@ -65,21 +67,13 @@ def package_of(results: Results, name: str) -> str:
 
 def fault_rows(results: Results) -> list[tuple[float, str]]:
     rows = []
-    for cause in laws_causes.causes(results):
-        by_package = summary.grouped(cause.findings, lambda finding: package_of(results, finding.target))
-        for package, findings in by_package.items():
-            names = sorted({results.targets[f.target].attribute or f.target for f in findings})
-            what = laws_causes.causes(
-                Results(environments=[], findings=kept(results, findings), targets=results.targets)
-            )[0]
-            cells = [package, f"`{findings[0].case.name}`", what.what, ", ".join(names)]
-            rows.append((what.size, f"| {' | '.join(map(cell, cells))} |"))
+    of_laws = [finding for finding in results.findings if finding.kind == LAW]
+    for package, findings in summary.grouped(of_laws, lambda f: package_of(results, f.target)).items():
+        for cause in laws_causes.causes(replace(results, findings=findings)):
+            names = sorted({results.targets[f.target].attribute or f.target for f in cause.findings})
+            cells = [package, f"`{cause.findings[0].case.name}`", cause.what, ", ".join(names)]
+            rows.append((cause.size, f"| {' | '.join(map(cell, cells))} |"))
     return rows
-
-
-def kept(results: Results, broken: list) -> list:
-    """These findings, and those in which a law holds, which show that only some paths break it."""
-    return [*broken, *(f for f in results.findings if (f.kind, f.answer) == (LAW, "holds"))]
 
 
 def coverage_rows(results: Results) -> list[str]:
@@ -106,9 +100,10 @@ def main() -> None:
     coverage_table = "\n".join(sorted(coverage))
     print(f"""# Known faults
 
-The [laws](laws.md) that these releases break, the most harmful first, on an x86-64 CPU. The rows stand for
-{confirmed} findings. Each was confirmed by running its script without optconform. A size is the largest among a
-row's targets. `optconform run TARGET` gives the options that a fault needs, how to avoid it, and the script.
+The [laws](laws.md) that these releases break, the most harmful first, on an x86-64 CPU. The rows stand
+for {confirmed} findings. Each was confirmed by running its script without optconform. A size is the largest
+among a row's targets. `optconform run TARGET` gives the options that a fault needs, how to avoid it, and the
+script.
 
 | release | law | what happens | in |
 |---|---|---|---|

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from optconform.adapters import paths
 from optconform.reports import summary
 from optconform.reports.model import LAW, Cause, Change, Finding, Results, Target, option_text
 
@@ -80,9 +81,9 @@ def _symptom(finding: Finding) -> str:
 
 
 def _size(finding: Finding) -> float:
-    """As `Cause.size`. A difference is capped below that of frozen parameters, which come before it."""
+    """As `Cause.size`."""
     sizes = {"nan": math.inf, "frozen": 1.0, "raises": _LOUD}
-    return sizes.get(_symptom(finding), min(_share(finding), 0.99))
+    return sizes.get(_symptom(finding), _share(finding))
 
 
 def _share(finding: Finding) -> float:
@@ -107,7 +108,7 @@ def _effect(behaviour: _Behaviour, findings: Sequence[Finding]) -> str:
 
 
 def _when(behaviour: _Behaviour) -> str:
-    words = [f"on {' and '.join(behaviour.only_on)}"] if behaviour.only_on else []
+    words = [paths.when(behaviour.only_on)] if behaviour.only_on else []
     if behaviour.dtype != "float32":
         words.append(f"in {behaviour.dtype}")
     if behaviour.method:
@@ -123,9 +124,7 @@ def _advice(behaviour: _Behaviour) -> str:
     if behaviour.method in _RESUME_ADVICE:
         return _RESUME_ADVICE[behaviour.method]
     advice = [VARIATIONS[name].advice for name in behaviour.variations]
-    if behaviour.only_on:
-        advice.append(f"Or do not use {' or '.join(behaviour.only_on)}.")
-    return " ".join(advice)
+    return paths.way_out(behaviour.only_on) or " ".join(advice)
 
 
 def _with_options(finding: Finding) -> str:
@@ -141,11 +140,12 @@ def _cause(behaviour: _Behaviour, findings: list[Finding]) -> Cause:
         sentence = f"{_when(behaviour)}, {effect}"
         changes.append(Change("amiss", None, finding, sentence, finding.gap, effect, _size(finding)))
     targets = ", ".join(dict.fromkeys(map(_with_options, findings)))
+    unchosen = paths.notes(behaviour.only_on)
     return Cause(
         who=summary.few(finding.target for finding in findings),
         what=f"{_when(behaviour)}, {_effect(behaviour, findings)}",
         changes=changes,
         size=changes[0].size,
-        affects=f"It breaks the law `{behaviour.law}` in {targets}.",
+        affects=f"Such runs of {targets} (law `{behaviour.law}`). {unchosen}".strip(),
         advice=_advice(behaviour),
     )

@@ -127,7 +127,9 @@ class _PathCheck:
         def agree(first: Sequence[Scenario], second: Scenario) -> bool:
             return self.player.rule(Pair(pair.variation, first, second)).outcome == HOLDS
 
-        if pair.variation.law == "groups" and not agree(laws_pairs.alone(plain), plain):
+        # One that estimates its own step size starts with tiny steps, and grows them on steady gradients.
+        steady = replace(plain, theta0=0 * plain.theta0, gradients=np.abs(plain.gradients))
+        if pair.variation.law == "groups" and not all(agree(laws_pairs.alone(s), s) for s in (plain, steady)):
             return "It couples its tensors by design: they train otherwise together than apart."
         groups = pair.varied.own_groups
         if any(self.info.rate in group for group in groups) and not agree([plain], pair.varied):
