@@ -7,12 +7,13 @@ from typing import Literal
 from . import families, phrases, rules, summary
 from .lookup import Lookup
 from .model import Cause, Comparison, Finding, Results, Upgrade
+from .outline import Outline
 
 Tone = Literal["good", "warn", "bad", "plain"]
 
 _MOST_TO_CONTRAST = 4
 """Someone who names no more targets than this wants to know how they differ."""
-_MOST_OUTLINES = 3
+_MOST_OUTLINES, _MOST_GROUPS = 3, 6
 
 
 @dataclass(frozen=True)
@@ -200,14 +201,7 @@ def _of_run(lookup: Lookup, described: Sequence[rules.RuleRow]) -> list[Section]
         for target, outline in results.outlines.items()
         for part in outline.not_checked
     ]
-    outlines = [
-        Item(
-            f"{target}: {outline.summary}",
-            [f"{name}: {text}" for name, text in outline.facts.items()],
-            frozenset([target]),
-        )
-        for target, outline in results.outlines.items()
-    ]
+    outlines = [_outline(target, outline) for target, outline in results.outlines.items()]
     is_contrast = len(results.environments) == 1 and 1 < len(described) <= _MOST_TO_CONTRAST
     return [
         *upgrades,
@@ -216,6 +210,18 @@ def _of_run(lookup: Lookup, described: Sequence[rules.RuleRow]) -> list[Section]
         Section("What it sets up", "plain", outlines if len(outlines) <= _MOST_OUTLINES else []),
         Section("Where they differ", "plain", list(_contrasts(lookup)) if is_contrast else []),
     ]
+
+
+def _outline(target: str, outline: Outline) -> Item:
+    lines = [f"{name}: {text}" for name, text in outline.facts.items()]
+    for row in outline.groups[:_MOST_GROUPS]:
+        cells = [f"{heading}: {cell}" for heading, cell in zip(outline.columns, row, strict=False) if cell]
+        lines.append(summary.sentence("; ".join(cells)))
+    if len(outline.groups) > _MOST_GROUPS:
+        lines.append(
+            f"… and {summary.count(len(outline.groups) - _MOST_GROUPS, 'more group')}, in the report"
+        )
+    return Item(f"{target}: {outline.summary}", lines, frozenset([target]))
 
 
 def _contrasts(lookup: Lookup) -> Iterator[Item]:

@@ -16,7 +16,7 @@ WIDTH = 100
 """The columns of a log or a pipe."""
 _MOST = 12
 """Of a section's items. The report has the rest."""
-_LEAST_FOR_RULE = 20
+_ROOM_FOR_A_RULE = 40
 _CODE = re.compile(r"`[^`]{1,80}`")
 _STYLES = {"good": "green", "warn": "yellow", "bad": "red", "plain": ""}
 
@@ -26,21 +26,27 @@ def printable(text: str) -> str:
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
 
 
-def say(console: Console, text: str = "", style: str = "", first: str = "", rest: str = "") -> None:
-    """Prints `text` within the console's width. `first` starts its first line, and `rest` the others.
+def wrap(text: str, width: int, first: str = "", rest: str = "") -> str:
+    """Returns `text` within `width` columns. `first` starts its first line, and `rest` the others.
 
-    An indented line is a command. It stays whole, so that it can be pasted.
+    An indented line is a command. It stays whole, so that it can be pasted, and so does code in backticks.
     """
+    lines = []
     for line in printable(text).split("\n"):
         if line.startswith(" "):
-            wrapped = rest + line
+            lines.append(rest + line)
         else:
             # While it is wrapped, the spaces of code stand as a character that `printable` has removed.
             joined = _CODE.sub(lambda code: code[0].replace(" ", "\0"), line)
-            wrapper = textwrap.TextWrapper(console.width, first, rest, break_on_hyphens=False)
-            wrapped = wrapper.fill(joined).replace("\0", " ")
-        console.print(Text(wrapped, style), soft_wrap=True)
+            wrapper = textwrap.TextWrapper(width, first, rest, break_on_hyphens=False)
+            lines.append(wrapper.fill(joined).replace("\0", " "))
         first = rest
+    return "\n".join(lines)
+
+
+def say(console: Console, text: str = "", style: str = "", first: str = "", rest: str = "") -> None:
+    """Prints `text`, wrapped to the console's width."""
+    console.print(Text(wrap(text, console.width, first, rest), style), soft_wrap=True)
 
 
 def show(console: Console, results: Results, comparison: Comparison | None = None) -> None:
@@ -76,14 +82,11 @@ def _show_rules(console: Console, rows: Sequence[RuleRow], is_merged: bool) -> N
     }
     if not any(row.matching_runs for row in rows):
         del columns["runs that match"]
-    # The rule needs room to wrap in. The line under the table has the versions too.
-    for spare in ["runs that match"] if is_merged else ["version", "runs that match"]:
-        others = [
-            max(map(len, [name, *cells])) + 2 for name, cells in columns.items() if name != "update rule"
-        ]
-        wanted = min(max(map(len, columns["update rule"])), 2 * _LEAST_FOR_RULE)
-        if sum(others) + (wanted if spare == "version" else _LEAST_FOR_RULE) > console.width:
-            columns.pop(spare, None)
+    # The line under the table has the versions too, so they are the first to make room for the rule.
+    if not is_merged and not _leaves_room(columns, console.width, _ROOM_FOR_A_RULE):
+        del columns["version"]
+    if not _leaves_room(columns, console.width, _ROOM_FOR_A_RULE // 2):
+        columns.pop("runs that match", None)
     table = Table(*columns, box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"
@@ -96,3 +99,10 @@ def _show_rules(console: Console, rows: Sequence[RuleRow], is_merged: bool) -> N
         text.rstrip()
         console.print(text, soft_wrap=True)
     console.print()
+
+
+def _leaves_room(columns: dict[str, list[str]], width: int, room: int) -> bool:
+    """Whether the other columns leave the rules this much room, or all that they need."""
+    widths = {name: max(map(len, [name, *cells])) for name, cells in columns.items()}
+    rule = min(widths.pop("update rule"), room)
+    return sum(widths.values()) + 2 * len(widths) + rule <= width

@@ -168,7 +168,7 @@ def test_a_requirement_with_no_version_takes_the_newest_and_says_so(project, bar
     assert measured(project) == "2.0"
     assert "Using toy 2.0, in place of 1.0" in printed
     assert (
-        "vision 0.5 stays as it is, but needs toy==1.0. If your code uses it, add: --with vision" in printed
+        "vision 0.5 stays as it is, but needs toy==1.0. If your code uses it, add `--with vision`" in printed
     )
     assert printed.count("stays as it is") == 1
 

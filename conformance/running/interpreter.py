@@ -70,7 +70,7 @@ def find(python: str | None, requirements: Sequence[str], modules: Iterable[str]
         found = _ask(found.executable, {**found.env, "PYTHONPATH": path}, names)
     if "numpy" not in found.installed:
         command = f"{found.executable} -m pip install numpy"
-        raise CannotMeasure(f"{found.executable} lacks NumPy. Install it with: {command}")
+        raise CannotMeasure(f"{found.executable} lacks NumPy. To install it, run:\n    {command}")
     return found
 
 

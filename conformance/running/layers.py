@@ -131,7 +131,7 @@ def _describe(base: "Interpreter", requirements: Sequence[str], layer: Path) -> 
     for name, package in installed.items():
         if name not in laid:
             for unmet in _unmet(package, laid, base.version):
-                hint = "%s %s stays as it is, but needs %s. If your code uses it, add: --with %s"
+                hint = "%s %s stays as it is, but needs %s. If your code uses it, add `--with %s`."
                 _log.warning(hint, name, package.version, unmet, name)
 
 
