@@ -45,15 +45,14 @@ _VARIATIONS = [
         "zero-gradient",
         "with a zero gradient and the default options",
         "",
-        "Give an ε that the dtype can hold (1e-4 in float16), or keep the parameters in float32. In float32, "
-        "set the gradient of an unused parameter to None.",
+        "Give it a larger ε if it has one, and keep unused parameters out of the step.",
     ),
     Variation(
         "resume",
         "resumed",
         "after resuming from a checkpoint",
         "an uninterrupted run",
-        "Do not count on a resumed run to repeat an uninterrupted one.",
+        "Save it in another way, or also save and restore what it keeps outside its state.",
         same_arithmetic=True,
     ),
     Variation(

@@ -18,7 +18,10 @@ _RESUME_ADVICE = {
     "last_epoch": "Resume with the scheduler's `load_state_dict`, and not with `last_epoch`.",
     "deepcopy": "Build a new optimizer, and copy the state with `load_state_dict`.",
 }
-_HALF_ADVICE = "Keep the parameters in float32, or after loading put back the state that was kept in float32."
+_HALF_ADVICE = {
+    "finite": "Keep the parameters in float32, or give an ε that the dtype can hold (1e-4 in float16).",
+    "resume": "Keep the parameters in float32, or after loading put back the state that was in float32.",
+}
 
 
 class _Behaviour(NamedTuple):
@@ -119,8 +122,8 @@ def _when(behaviour: _Behaviour) -> str:
 
 
 def _advice(behaviour: _Behaviour) -> str:
-    if behaviour.law == "resume" and behaviour.dtype != "float32":
-        return _HALF_ADVICE
+    if behaviour.dtype != "float32" and behaviour.law in _HALF_ADVICE:
+        return _HALF_ADVICE[behaviour.law]
     if behaviour.method in _RESUME_ADVICE:
         return _RESUME_ADVICE[behaviour.method]
     advice = [VARIATIONS[name].advice for name in behaviour.variations]
