@@ -37,6 +37,7 @@ class _PathCheck:
     def __init__(self, player: Player, path: Path, notes: Notes) -> None:
         self.player, self.path, self.notes, self.info = player, path, notes, player.subject.info
         self.is_brief = path.slow or path.traced
+        self.first_method = replace(self.info, resumes=self.info.resumes[:1])
         self.usual = laws_pairs.usual_options(self.info)
 
     def run(self) -> None:
@@ -45,7 +46,7 @@ class _PathCheck:
             return  # the recordings say why it cannot be exercised
         is_optimizer = self.info.kind == "optimizer"
         featured = self.with_features(size)
-        for law in ["resume"] if self.path.traced else LAWS:
+        for law in ["resume", "maximize"] if self.is_brief else LAWS:
             if law != "finite":
                 variations = [variation for variation in VARIATIONS.values() if variation.law == law]
                 self.note([ruling for each in variations for ruling in self.rulings(each, size, featured)])
@@ -98,15 +99,19 @@ class _PathCheck:
         """One variation's rulings, up to the first that is broken."""
         found = []
         for given in [featured] if self.is_brief else [self.usual, featured]:
-            for ruling in self.each_ruling(variation, size, given):
+            for ruling in self.each_ruling(variation, size, given, every_method=given == featured):
                 if ruling.outcome == BROKEN:
                     return [self.simplest(ruling, size, given)]
                 found.append(ruling)
         return found
 
-    def each_ruling(self, variation: Variation, size: Size, given: dict[str, Any]) -> Iterator[Ruling]:
+    def each_ruling(
+        self, variation: Variation, size: Size, given: dict[str, Any], every_method: bool = True
+    ) -> Iterator[Ruling]:
         plain = self.plain(size, given)
-        for pair in laws_pairs.pairs(variation, self.info, plain, size):
+        # Saving through a file is slow, and one run with every feature on shows what it leaves out.
+        info = self.info if every_method or not plain.gradients.size else self.first_method
+        for pair in laws_pairs.pairs(variation, info, plain, size):
             ruling = self.player.rule(pair)
             design = self.design(pair, plain) if ruling.outcome == BROKEN else ""
             yield Ruling(pair, "refused", reason=design) if design else ruling
@@ -152,8 +157,7 @@ class _PathCheck:
 
     def in_half_precision(self, size: Size) -> list[Ruling]:
         plain = self.plain(size, self.usual, "bfloat16")
-        first_method = replace(self.info, resumes=self.info.resumes[:1])
-        pairs = laws_pairs.pairs(VARIATIONS["resumed"], first_method, plain, size)
+        pairs = laws_pairs.pairs(VARIATIONS["resumed"], self.first_method, plain, size)
         return [self.player.rule(pair) for pair in pairs]
 
     def finite(self, size: Size, dtype: str) -> Ruling:

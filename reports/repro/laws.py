@@ -36,6 +36,8 @@ def script(lookup: Lookup, finding: Finding) -> str:
     try:
         values = {**_UNSTORED, **stored, **results.scenarios[stored["inputs"]]}
         values |= scripts.target_values(lookup, finding) | _law_values(finding, values)
+        if values["library"] != "torch" and finding.case.name not in ("finite", "resume"):
+            raise Inexpressible("the report writes none for this law in this framework")
         groups = scripts.option_values(lookup, finding, {**values, "groups": values["own_groups"]})
         # `option_values` takes a group's `lr` for a factor, and leaves it out of the group.
         values["own_groups"] = [
