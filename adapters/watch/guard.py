@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import glob
 import os
@@ -45,7 +46,9 @@ class Guard:
         self.downloading = self.is_training = False
         self.covered: set[str] = set()
         """The paths whose present state the journal can already undo."""
-        self.kept: list[str] = []
+        self.kept: set[str] = set()
+        self.links: dict[int, list[str]] = {}
+        """The copies that are hard links, by inode."""
         self.lock, self.local = threading.RLock(), threading.local()
 
     def install(self) -> None:
@@ -90,7 +93,7 @@ class Guard:
             self.sealed = True
             self.training_starts()
             with self._own_work():
-                self.covered -= set(self.kept)
+                self.covered -= self.kept
                 for path in filter(os.path.isfile, self.kept):  # one may be a log that is still open
                     self._note(Entry("appended", path, number=os.path.getsize(path)))
 
@@ -99,9 +102,16 @@ class Guard:
         with self.lock:
             was_busy, self.local.busy = getattr(self.local, "busy", False), True
             try:
+                self._settle_move()
                 yield
             finally:
                 self.local.busy = was_busy
+
+    def _settle_move(self) -> None:
+        """Takes back this thread's last rename if it failed. Later, that could no longer be told."""
+        move, self.local.move = getattr(self.local, "move", None), None
+        if move and journal.is_unmoved(move):
+            self._note(dataclasses.replace(move, action="not-moved"))
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         handler = _HANDLERS.get(event)
@@ -117,7 +127,9 @@ class Guard:
             return
         path = os.path.realpath(os.fsdecode(path))
         if flags & os.O_APPEND and not flags & (os.O_TRUNC | os.O_RDWR) and os.path.isfile(path):
-            if path not in self.covered and not self._ignores(path):
+            if os.lstat(path).st_ino in self.links:
+                self._save(path)
+            elif path not in self.covered and not self._ignores(path):
                 self._note(Entry("appended", path, number=os.path.getsize(path)))
         elif not os.path.isdir(path):
             self._save(path)
@@ -129,6 +141,7 @@ class Guard:
     def _on_remove(self, path: Any, folder: Any = None) -> None:
         if located := _locate(path, folder):
             self._save(located, unlinked=True)
+            self.covered.discard(located)
 
     def _on_remove_tree(self, path: Any, folder: Any = None) -> None:
         if located := _locate(path, folder):
@@ -145,13 +158,14 @@ class Guard:
         old, new = _locate(source, source_folder), _locate(target, target_folder)
         if not old or not new or not os.path.lexists(old) or old == new:
             return
-        if not os.path.lexists(new) and self._keeps(new) and (old in self.covered or self._keeps(old)):
+        if not os.path.lexists(new) and self._keeps(new) and old in self.kept:
             self._note(Entry("kept", new))  # a download takes its final name
             return
         self.covered.discard(new)
         if os.path.lexists(new):
             self._save(new, unlinked=True)
-        self._note(Entry("moved", old, new))
+        self.local.move = Entry("moved", old, new, os.lstat(old).st_ino)
+        self._note(self.local.move)
         self.covered = {
             p for p in self.covered if not f"{p}{os.sep}".startswith((old + os.sep, new + os.sep))
         }
@@ -219,7 +233,7 @@ class Guard:
             mode = os.lstat(path).st_mode
         except OSError:
             if self._keeps(path):
-                self.kept.append(path)
+                self.kept.add(path)
                 self._note(Entry("kept", path))
             else:
                 self._note(Entry("created", path, number=time.time_ns() - _CLOCK_TICK))
@@ -229,7 +243,13 @@ class Guard:
             self._note(Entry("folder-removed", path, number=mode))
         elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
             copy = os.path.join(self.folder, uuid.uuid4().hex)
-            if not (unlinked and stat.S_ISREG(mode) and _linked(path, copy)):
+            inode = os.lstat(path).st_ino
+            if unlinked and stat.S_ISREG(mode) and _linked(path, copy):
+                self.links.setdefault(inode, []).append(copy)
+            else:
+                for link in self.links.pop(inode, []):  # it was not unlinked after all, and now changes
+                    shutil.copy2(link, copy)
+                    os.replace(copy, link)
                 shutil.copy2(path, copy, follow_symlinks=False)
                 self.covered.add(path)
             self._note(Entry("saved", path, copy))

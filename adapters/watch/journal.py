@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
 EVERYTHING = "*"
@@ -21,12 +21,13 @@ _LOG = "journal.jsonl"
 class Entry:
     """One thing to undo. It is written before the operation, which may then fail."""
 
-    action: Literal["saved", "appended", "created", "moved", "folder-removed", "kept"]
+    action: Literal["saved", "appended", "created", "moved", "not-moved", "folder-removed", "kept"]
     path: str
     other: str = ""
     """For `saved`, the copy. For `moved`, where the path went."""
     number: int = 0
-    """For `appended`, the size before. For `folder-removed`, its mode. For `created`, the time."""
+    """For `appended`, the size before. For `folder-removed`, its mode. For `created`, the time.
+    For `moved`, the inode."""
 
 
 @dataclass
@@ -50,7 +51,14 @@ def undo(folder: str) -> Undone:
     with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, _LOG), encoding="utf-8") as log:
         entries = [Entry(**json.loads(line)) for line in log if line.endswith("\n")]
     kept = {entry.path for entry in entries if entry.action == "kept"}
+    failed_moves = [entry for entry in entries[-1:] if entry.action == "moved" and is_unmoved(entry)]
     for entry in reversed([entry for entry in entries if entry.action != "kept"]):
+        if entry.action == "not-moved":
+            failed_moves.append(replace(entry, action="moved"))
+            continue
+        if entry in failed_moves:
+            failed_moves.remove(entry)
+            continue
         try:
             if entry.action == "created" and EVERYTHING not in kept:
                 undone.removed += _empty_new_folder(entry.path, entry.number, kept)
@@ -66,6 +74,10 @@ def undo(folder: str) -> Undone:
     if not undone.failed:
         shutil.rmtree(folder, ignore_errors=True)
     return undone
+
+
+def is_unmoved(move: Entry) -> bool:
+    return os.path.lexists(move.path) and os.lstat(move.path).st_ino == move.number
 
 
 def _put_back(entry: Entry) -> bool:

@@ -13,7 +13,7 @@ from . import names, outlines, words
 
 _TOLERANCE = 2e-6
 """Relative. Schedules and options may be held in float32, and averages' decays are measured."""
-_FLOOR = 4e-7
+_FLOOR = 1e-6
 """Of a curve's peak: what a few float32 operations can lose."""
 _WHOLE = 1.0
 _MOST_APART = 3

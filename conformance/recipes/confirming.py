@@ -8,11 +8,11 @@ from optconform.adapters.recipe import FirstUpdates
 from optconform.probing.identify import Identity
 from optconform.probing.judge import Trial
 from optconform.probing.observation import relevant_traits
-from optconform.reference.bounded import PRECISIONS, Bounded
+from optconform.reference.bounded import PRECISIONS, ROUNDINGS, Bounded
 from optconform.reference.engine import OFF, Events, Rule, as_float32, predict
 
 
-def confirm(identity: Identity | None, first: FirstUpdates | None) -> str:
+def confirm(identity: Identity | None, first: FirstUpdates | None, peak_rate: float) -> str:
     """`confirmed` or `differs`. It is empty if there is no rule, or the updates show nothing."""
     if not identity or not identity.binding or not first or first.dtype not in ("float32", "float64"):
         return ""
@@ -40,6 +40,10 @@ def confirm(identity: Identity | None, first: FirstUpdates | None) -> str:
     family = binding.family
     choices = {trait: known.get(trait) or family.answers(trait) for trait in relevant_traits(family, present)}
     hyper = {role: v if isinstance(v, bool) else as_float32(v, precision) for role, v in values.items()}
+    # A compiled step evaluates its schedule again in float32, and may round it otherwise.
+    hyper["lr"] = Bounded(
+        values["lr"], ROUNDINGS * precision.u * max(peak_rate, values["lr"].max()), precision
+    )
     inputs = Bounded(before, 0.0, precision), Bounded(gradients, 0.0, precision)
     with np.errstate(all="ignore"):
         trial = Trial(

@@ -60,7 +60,7 @@ class Recipes:
                 notes = self.examine(subject)
                 self.measured.append(Measured(subject, notes, seconds=time.monotonic() - start))
                 identity = notes.identity
-            verdicts.append(confirming.confirm(identity, first))
+            verdicts.append(confirming.confirm(identity, first, subject.info.peak_rate if subject else 0))
         stored = storing.store(live.recipe, live.horizon, verdicts, live.miniatures, folder)
         self.stored[live.name] = live.recipe.framework, stored
 

@@ -112,7 +112,7 @@ def watched(
     python = python_for(
         script, folder, settings, sorted({n for f in selection.frameworks() for n in f.needs})
     )
-    settings.progress(f"Running `{script.name}` for its first {UPDATES} updates")
+    settings.progress(f"Running {script.name} for its first {UPDATES} updates")
     with ScriptWorker(script, folder, python, settings.verbose) as worker:
         try:
             live = read(

@@ -42,7 +42,7 @@ def outline(recipe: StoredRecipe) -> Outline:
     return Outline(
         ", ".join(gist),
         facts,
-        ["group", "elements", "settings", "tensors"],
+        ["group", "settings", "tensors", "elements"],
         _rows(recipe),
         list(_curves(recipe))[:_MOST_CURVES],
         not_checked(recipe),
@@ -120,7 +120,7 @@ def _rows(recipe: StoredRecipe) -> list[list[str]]:
         }
         rows.append(_row(label, words.settings(shown), group.tensors))
     if len(rows) > _MOST_ROWS:
-        hidden = ["…", "", "", f"{len(rows) - _MOST_ROWS:,} more groups"]
+        hidden = ["…", "", f"{len(rows) - _MOST_ROWS:,} more groups", ""]
         rows = [*rows[: _MOST_ROWS - 4], hidden, *rows[-4:]]
     others = (("frozen", recipe.frozen), ("left out", recipe.left_out))
     return rows + [_row(label, "", tensors) for label, tensors in others if tensors]
@@ -130,7 +130,7 @@ def _row(label: str, settings: str, tensors: Sequence[StoredTensors]) -> list[st
     unfolded = [(name, row.shape) for row in tensors for name in names.unfold(row.names)]
     elements = sum(math.prod(shape) for _, shape in unfolded)
     described = names.described([name for name, _ in unfolded], 6).replace("`", "") if unfolded else "none"
-    return [label, f"{elements:,}", settings, described]
+    return [label, settings, described, f"{elements:,}"]
 
 
 def _curves(recipe: StoredRecipe) -> Iterator[RateCurve]:

@@ -92,12 +92,14 @@ class ScriptWorker(Worker):
         undone, sentences = self.undone or journal.Undone(), []
         if undone.restored:
             sentences.append(f"Restored what the script overwrote or deleted: {self._few(undone.restored)}.")
-        if undone.removed:
-            sentences.append(f"Removed what the script created: {self._few(undone.removed)}.")
+        home, scratch = Path(self.cwd or "").resolve(), Path(self.journal).parent
+        paths = map(Path, undone.removed)
+        if removed := [str(p) for p in paths if p.is_relative_to(home) or not p.is_relative_to(scratch)]:
+            sentences.append(f"Removed what the script created: {self._few(removed)}.")
         return [mask(sentence, [self.script.text]) for sentence in (*sentences, *undone.failed)]
 
     def _few(self, paths: Sequence[str]) -> str:
-        home = Path(self.cwd).resolve()
+        home = Path(self.cwd or "").resolve()
         names = [str(p.relative_to(home) if p.is_relative_to(home) else p) for p in map(Path, paths[:4])]
         return ", ".join(names) + (f" and {len(paths) - 4:,} more" if len(paths) > 4 else "")
 

@@ -46,6 +46,14 @@ _MISTAKES = {
         "the scheduler {subject} is never stepped, so the learning rate stays at its first value",
         "Call its `step()` after each update or epoch.",
     ),
+    "state-discarded": (
+        "the state that {subject} returns is dropped, so its moments and schedule restart at every step",
+        "Pass the returned state to the next step.",
+    ),
+    "updates-discarded": (
+        "the parameters that {subject} has updated are dropped, so the model never changes",
+        "Pass the updated parameters to the next step.",
+    ),
     "optimizer-never-stepped": (
         "{subject} took no step in the updates that were watched",
         "Call its `step()`, unless it is meant to start later.",
