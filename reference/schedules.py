@@ -91,6 +91,13 @@ def warm_up_cosine(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     return where(t < h["warm_up"], warm_up(t, h, answers), falling)
 
 
+def warm_up_linear(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
+    """A warm-up, then a line down to zero, as BERT was trained (Devlin et al. 2019)."""
+    length = h["length"] - (h["warm_up"] if answers["warm-up-count"] == "included" else 0)
+    falling = line(h["peak"], 0.0, _progress(t - h["warm_up"], length, h, answers))
+    return where(t < h["warm_up"], warm_up(t, h, answers), falling)
+
+
 def one_cycle(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     """Smith and Topin 2019, with cosines: from peak/div to the peak, then to peak/(div · final_div)."""
     early = answers["cycle-timing"] == "a-step-early"
@@ -151,5 +158,6 @@ SHAPES = {
     "restarts": Shape(restarts, ("period-multiplier",)),
     "warm-up": Shape(warm_up, ()),
     "warm-up-cosine": Shape(warm_up_cosine, ("warm-up-count", "past-end")),
+    "warm-up-linear": Shape(warm_up_linear, ("warm-up-count", "past-end")),
     "one-cycle": Shape(one_cycle, ("cycle-timing", "past-end")),
 }

@@ -223,7 +223,7 @@ TRAITS = {
     ),
     "warm-up-count": Trait(
         "Is the warm-up W counted in the decay steps T?",
-        {"included": "the cosine lasts T − W steps", "added": "the cosine lasts T steps, after W"},
+        {"included": "the decay lasts T − W steps", "added": "the decay lasts T steps, after W"},
     ),
     "cycle-timing": Trait(
         "When does one cycle of T steps peak and end?",

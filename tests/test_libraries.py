@@ -11,6 +11,7 @@ from optconform.errors import BadInput
 from optconform.probing import schedules
 from optconform.recording import options
 from optconform.running import selection
+from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import InProcess
 
@@ -81,6 +82,12 @@ def opened(channel, name):
     return Subject(name, channel, selection.for_own(selection.frameworks()), name)
 
 
+def shape_of(subject):
+    notes = Notes(subject.name)
+    schedules.identify(subject, notes)
+    return notes.family
+
+
 def rates(subject, steps=16, options_given=None, **fields):
     given = {**options.required(subject.info), **(options_given or {})}
     return subject.play(Scenario(np.zeros(0), np.zeros((steps, 0)), options=given, **fields)).theta[:, 0]
@@ -118,9 +125,12 @@ def test_a_scheduler_is_told_the_epoch_and_the_update(channel, library, by_updat
 
 @pytest.mark.parametrize("name", ["ramp", "ByEpoch"])
 def test_a_shape_is_found_whatever_the_arguments_are_called(channel, library, name):
-    subject = opened(channel, f"{library}:{name}")
-    schedules.identify(subject)
-    assert subject.family == "polynomial"
+    assert shape_of(opened(channel, f"{library}:{name}")) == "polynomial"
+
+
+def test_a_scheduler_function_of_transformers(channel):
+    subject = opened(channel, "transformers.optimization:get_linear_schedule_with_warmup")
+    assert shape_of(subject) == "warm-up-linear"
 
 
 def test_a_library_gives_its_version(channel):

@@ -81,6 +81,7 @@ _ROLES_OF = {
     "restarts": ("period",),
     "warm-up": ("warm_up", "start"),
     "warm-up-cosine": ("warm_up", "start", "length"),
+    "warm-up-linear": ("warm_up", "start", "length"),
 }
 """The arguments of each closed form, besides its peak, that `_search` looks for among a target's own."""
 
