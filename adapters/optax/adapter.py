@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from .. import signatures
+from .. import libraries, signatures
 from ..base import Adapter, Factory, Rates, members
 from ..reading import Reading
 from ..recipe import Horizon
@@ -87,6 +87,17 @@ class OptaxAdapter(Adapter):
 
     def owns(self, thing: Any) -> bool:
         return not inspect.isclass(thing) and is_transformation(thing)
+
+    def offers(self, thing: Any) -> bool:
+        """A function of the learning rate. With a default for that, a user's own is their recipe."""
+        options = signatures.options(thing) if inspect.isfunction(thing) else {}
+        if next(iter(options), "") != "learning_rate":
+            return False
+        if "learning_rate" not in signatures.required(thing) and not libraries.release(thing):
+            return False
+        with contextlib.suppress(Exception):
+            return is_transformation(thing(learning_rate=0.125))
+        return False
 
     def sample(self, recipe: Factory) -> Any:
         return factory.sample(recipe)

@@ -76,7 +76,7 @@ def part_name(recipe: str, index: int) -> str:
 
 def is_module_glob(target: str) -> bool:
     """Whether `target` asks for all the optimizers and schedules of a module that fit a pattern."""
-    return re.fullmatch(r"\S+:\w*[*?\[][\w*?\[\]!-]*", target) is not None
+    return not command.is_script(target) and bool(re.fullmatch(r".+:\w*[*?\[][\w*?\[\]!-]*", target))
 
 
 def matches(name: str, pattern: str) -> bool:
