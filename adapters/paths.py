@@ -14,6 +14,8 @@ class _PathWords:
     """How to leave the path, as a sentence."""
     note: str = ""
     """A sentence for those who are on it without having chosen it."""
+    needs: str = ""
+    """The package that it runs on, besides its target's framework."""
 
 
 _GPU_DEFAULT = "On a GPU, torch takes `foreach` by default."
@@ -35,12 +37,23 @@ _WORDS = {
     "fit": _PathWords("under `model.fit`", _RUN_EAGERLY),
     "graph": _PathWords("in a TF v1 graph"),
     "jit": _PathWords("under `jax.jit`"),
-    "tensorflow": _PathWords("on the TensorFlow backend", _OTHER_BACKEND),
-    "tensorflow-function": _PathWords("on the TensorFlow backend", _OTHER_BACKEND),
-    "jax": _PathWords("on the JAX backend", _OTHER_BACKEND),
-    "jax-jit": _PathWords("on the JAX backend", _OTHER_BACKEND),
-    "torch": _PathWords("on the torch backend", _OTHER_BACKEND),
+    "tensorflow": _PathWords("on the TensorFlow backend", _OTHER_BACKEND, needs="tensorflow"),
+    "tensorflow-function": _PathWords("on the TensorFlow backend", _OTHER_BACKEND, needs="tensorflow"),
+    "jax": _PathWords("on the JAX backend", _OTHER_BACKEND, needs="jax"),
+    "jax-jit": _PathWords("on the JAX backend", _OTHER_BACKEND, needs="jax"),
+    "torch": _PathWords("on the torch backend", _OTHER_BACKEND, needs="torch"),
 }
+"""The plainest path of each framework comes first."""
+
+
+def order(name: str) -> tuple[int, str]:
+    """Returns a key by which a target's plainest path comes first."""
+    return (*_WORDS, name).index(name), name
+
+
+def needs(name: str) -> str:
+    """Returns the package that a path runs on, besides its target's framework; empty if there is none."""
+    return _words([name])[0].needs
 
 
 def _words(names: Iterable[str]) -> list[_PathWords]:

@@ -212,6 +212,8 @@ class Info:
     events: list[str] = field(default_factory=list)
     """Which of these fields of `Scenario` it can express. A schedule: `tensor_lr`, `second_fit`, `past_end`.
     An optimizer: `tensor_lr`, `layout`, `refill`, `dtypes`, `complex`, `own_groups`, `backward`."""
+    lacks: list[str] = field(default_factory=list)
+    """Which of `missing`, `rows` and `overflows` are no part of its framework's optimizers."""
     methods: list[list[str]] = field(default_factory=list)
     """The public methods that a training loop could call: each one's name, and the argument that takes
     parameters or their names, or an empty string."""

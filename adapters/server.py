@@ -100,6 +100,11 @@ class Server:
         info = dataclasses.asdict(adapter.describe(target))
         return {"info": info, "versions": versions, "library": next(iter(release), "")}
 
+    def build(self, name: str, scenario: dict[str, Any]) -> None:
+        """Builds an open target as a scenario asks, and takes no step."""
+        adapter, target = self.opened[name]
+        adapter.start(target, Scenario(**scenario))
+
     def play(self, name: str, scenario: dict[str, Any], again: bool = False) -> dict[str, Any]:
         """Runs a scenario on an open target. With `again`, only its numbers differ from the last one's."""
         adapter, target = self.opened[name]

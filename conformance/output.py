@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from optconform.reports import files
-from optconform.reports.model import Comparison, Results
+from optconform.reports.model import Comparison, Environment, Results
 
 from .errors import BadInput, CannotMeasure
 
@@ -48,6 +48,19 @@ def publish(folder: Path, contents: Mapping[str, bytes], inputs: Sequence[Path] 
             save(wanted)
     except OSError as error:
         raise CannotMeasure(f"Could not write {lock}: {error.strerror}. No file was damaged.") from None
+
+
+def write_failure(folder: Path, problem: str) -> None:
+    """Rewrites the files that carry a verdict, to say that there is none. The measurements stay."""
+    from optconform.reports import html, junit, markdown
+
+    nothing = Results(environments=[Environment("", {})], findings=[], problems=[problem])
+    contents = {
+        "report.html": html.render(nothing).encode(),
+        "junit.xml": junit.render(nothing),
+        "summary.md": markdown.render(nothing).encode(),
+    }
+    publish(folder, contents)
 
 
 def write_reports(

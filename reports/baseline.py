@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from .model import FORMAT, NO_HARDWARE, Case, Finding, Recording, Results, Status, Target
 
-_HEAD = ("selection", "requested_paths", "environments", "revisions")
+_HEAD = ("selection", "folder", "requested_paths", "environments", "revisions")
 """The fields of `Results` that stand on a line each."""
 _WIDTH = 110
 

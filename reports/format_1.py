@@ -14,7 +14,7 @@ _WORDS: dict[str, dict[str, Any]] = {
     "plain": {},
     "every-path": {},
     "wide": {},
-    "defaults": {"defaults": True},
+    "defaults": {"defaults": True, "steps": 12},
     "long": {"steps": 2000},
     "rates": {"rates-only": True, "steps": 50},
     "own-schedule": {"own-schedule": True, "steps": 36},
@@ -76,8 +76,12 @@ def migrate(results: Results, findings: Sequence[OldFinding]) -> None:
         finding = _finding(old)
         if finding.kind == "recording":
             target_kind = results.targets[old.target].kind if old.target in results.targets else ""
+            is_optax = old.target in results.targets and results.targets[old.target].framework == "optax"
             recording = results.recordings.get(finding.recording)
             case = _case(finding, target_kind, recording, old.target in decaying)
+            if is_optax and target_kind == "recipe" and not case.events.keys() & {"defaults", "rates-only"}:
+                # Its learning rate could not be set then.
+                case = Case(case.name, case.options, {**case.events, "own-schedule": True})
             finding = replace(finding, case=case)
             if recording:
                 holds = _holds(case.events, target_kind, recording)
@@ -124,6 +128,11 @@ def _case(finding: Finding, target_kind: str, recording: Recording | None, has_d
     """The label keeps its place as the name, so that waivers still match."""
     label = finding.case.name
     options, events = _read_label(label)
+    events.setdefault("steps", 4 if "varying" in events else 6)
+    if target_kind == "schedule":
+        events["steps"] = 27
+    if label.startswith("every-path"):
+        events["steps"] = 12
     if finding.dtype != "float32":
         events["dtype"] = finding.dtype
     if target_kind == "recipe" and label == "long":
@@ -136,7 +145,8 @@ def _case(finding: Finding, target_kind: str, recording: Recording | None, has_d
     # The label did not say how long or wide a case was, but its numbers do.
     if recording and recording.stride == 1 and (target_kind == "optimizer" or label == "every-path"):
         steps = len(recording.values) // (4 * recording.columns + 4)
-        if not events and (steps, recording.columns) == (4, 6) and not label.startswith("every-path"):
+        is_options_alone = list(events) == ["steps"] and not label.startswith("every-path")
+        if is_options_alone and (steps, recording.columns) == (4, 6):
             events["tensors"] = "matrix"
         events["steps"] = steps
     return Case(label, options, events)

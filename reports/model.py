@@ -34,31 +34,38 @@ def key_of(content: bytes) -> str:
 
 
 class Case(Struct, frozen=True, omit_defaults=True, dict=True, eq=False):
-    """The circumstances in which a question is asked. Two cases with the same label are the same."""
+    """The circumstances in which a question is asked."""
 
     name: str = ""
-    """What a probe, a law or a default is called. A case without one is known by its options and events."""
+    """What a probe, a law or a default is called. A case with events is known by its data instead."""
     options: dict[str, Any] = {}
     """Constructor arguments, as plain data. A mapping is `{"items": [[key, value], …]}`."""
     events: dict[str, Any] = {}
     """What else happens in the run. `conformance/recording/events.py` lists the events."""
 
     @cached_property
-    def label(self) -> str:
-        if self.name:
-            return self.name
+    def data_text(self) -> str:
+        """Its events and options, as text."""
         events = [name if value is True else f"{name}={value}" for name, value in sorted(self.events.items())]
         options = [option_text(name, value) for name, value in sorted(self.options.items())]
         return ",".join(events + options).replace(", ", " ")
 
+    @property
+    def label(self) -> str:
+        return self.name or self.data_text
+
+    @cached_property
+    def identity(self) -> tuple[str, str]:
+        return "" if self.events else self.name, self.data_text
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Case) and self.label == other.label
+        return isinstance(other, Case) and self.identity == other.identity
 
     def __lt__(self, other: "Case") -> bool:
-        return self.label < other.label
+        return self.identity < other.identity
 
     def __hash__(self) -> int:
-        return hash(self.label)
+        return hash(self.identity)
 
 
 NO_CASE = Case()
@@ -221,6 +228,10 @@ class Coverage(Struct, frozen=True, omit_defaults=True):
     """How many pairs of option values and events occur in a recording."""
     missed: dict[str, str] = {}
     """Each option or event that could not be exercised, with the reason."""
+    ignored: list[str] = []
+    """Those of them that were accepted, and had no effect."""
+    on_request: list[str] = []
+    """The values of `--path` that it has paths for, and that were not given."""
 
 
 class Target(Struct, frozen=True, omit_defaults=True):
@@ -234,8 +245,6 @@ class Target(Struct, frozen=True, omit_defaults=True):
     """As measured: `sgd`, `adam`, `cosine` …; empty where only recordings describe it."""
     library: str = ""
     """For an installed library's class, the key of `Environment.versions` that gives that release."""
-    required: dict[str, Any] = {}
-    """The options that every case is built with, unless it sets them itself."""
     coverage: Coverage = Coverage()
     packages: list[str] = []
     """The keys of `Environment.versions` that it runs on."""
@@ -345,6 +354,10 @@ class Results(Struct, kw_only=True):
     selection: list[str] = []
     """The targets as they were asked for; `*` is all that is installed."""
     requested_paths: list[str] = []
+    folder: str | None = None
+    """In a baseline, the folder that the user's own targets are named from, as seen from the baseline."""
+    installed: list[str] | None = None
+    """The frameworks that the interpreter had, by import name, where that is known."""
     problems: list[str] = []
     """What was asked for and could not be loaded or finished. Any problem makes the run incomplete."""
     skipped: list[str] = []
@@ -399,6 +412,8 @@ class Comparison(Struct, kw_only=True):
     new: Results
     compared: int
     """How many findings were measured on both sides."""
+    uncompared: list[str] = []
+    """A sentence for each target of which nothing could be compared."""
     failures: list[Cause]
     notices: list[Cause]
     waived: list[Cause] = []
@@ -414,6 +429,6 @@ class Comparison(Struct, kw_only=True):
 
     @property
     def exit_status(self) -> int:
-        if self.compared and self.failures and not self.accepted:
+        if self.compared and self.failures and not self.accepted and not self.uncompared:
             return 1
         return 3 if self.new.problems or not self.compared else 0

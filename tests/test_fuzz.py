@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from rich.console import Console
 from zoo.project import Project
 
-from optconform import api
 from optconform.errors import BadInput
+from optconform.gate import baselines, check, waivers
 from optconform.gate import compare as gate
-from optconform.gate import waivers
 from optconform.reports import baseline, files, html, junit, markdown, table, terminal
 
 WAIVERS = b'[[waiver]]\ntarget = "toy.*"\ntrait = "recording:*"\nreason = "we set the rate"\n'
@@ -69,7 +68,7 @@ def file(tmp_path_factory):
     return tmp_path_factory.mktemp("fuzz") / "file"
 
 
-def loaded(file, content, reader=api.load):
+def loaded(file, content, reader=check.load):
     """What the file holds, or None if it is refused by name."""
     file.write_bytes(content)
     try:
@@ -83,7 +82,7 @@ def use(results, other, page):
     shown = [(results, None), (files.merge([other, results]), None)]
     if len(results.environments) == 1:
         shown += [(new, gate.compare(old, new)) for old, new in [(results, other), (other, results)]]
-        assert baseline.encode(gate.accepted(results, other))
+        assert baseline.encode(baselines.accepted(results, other))
     for new, comparison in shown:
         terminal.show(Console(file=io.StringIO()), new, comparison)
         assert junit.render(new, comparison) and markdown.render(new, comparison)
@@ -237,7 +236,7 @@ def test_a_baseline_resaved_in_every_way_passes_the_gate(good, tmp_path):
     for way in ("sorted", "indented", "crlf", "bom"):
         content = RESAVED[way](content)
     project.baseline.write_bytes(content)
-    (project.folder / api.WAIVERS).write_bytes(RESAVED["bom"](RESAVED["crlf"](WAIVERS)))
+    (project.folder / check.WAIVERS).write_bytes(RESAVED["bom"](RESAVED["crlf"](WAIVERS)))
     printed = project.run(0, "check")
     assert "Nothing changed" in printed
     assert "we set the rate" in printed

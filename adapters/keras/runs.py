@@ -32,6 +32,8 @@ class KerasRun(Run):
     def __init__(self, target: Any, scenario: Scenario, adapter: KerasAdapter) -> None:
         super().__init__(target, scenario)
         self.adapter, self.keras = adapter, adapter.keras
+        self.fresh_state: list[np.ndarray] | None = None
+        """On a compiled path, the optimizer's variables before its first step."""
         self.mode = _MODES.get(scenario.path, scenario.path)
         if self.mode in ("function", "xla", "fit", "jit") and scenario.changes:
             raise Unsupported("a traced step fixes every option but the rate")
@@ -85,8 +87,8 @@ class KerasRun(Run):
                 self.params
             )
         self.traced: Any = None
-        compiles_once = self.mode in ("function", "xla", "jit") and not self.scenario.resume
-        self.fresh_state = [np.array(v.numpy()) for v in self.state()] if compiles_once else None
+        if self.mode in ("function", "xla", "jit") and not self.thetas:
+            self.fresh_state = [np.array(variable.numpy()) for variable in self.state()]
 
     def state(self) -> list[Any]:
         """The optimizer's variables."""

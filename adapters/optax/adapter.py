@@ -129,6 +129,8 @@ class OptaxAdapter(Adapter):
             {**_STAND_INS, **named},
             rate=rate,
             events=["dtypes", "complex"],
+            # Loss scaling is a wrapper here, and a target of its own.
+            lacks=["missing", "rows", "overflows"],
             inner=signatures.inner_options(target, _STAND_INS, INNER, optax.sgd),
         )
 

@@ -1,9 +1,12 @@
 """The command line. It parses and prints, and imports the rest only once a command runs."""
 
+import contextlib
 import gc
 import logging
+import os
 import signal
 import sys
+from pathlib import Path
 
 import click
 
@@ -11,6 +14,7 @@ from optconform.errors import BadInput, CannotMeasure
 from optconform.reports.masking import mask
 
 from . import bisecting, gating, porting
+from .shared import DEFAULT_OUT
 
 _COMMANDS = [
     gating.run,
@@ -43,6 +47,20 @@ class _ToStandardError(logging.Handler):
         print(mask(record.getMessage()), file=sys.stderr)
 
 
+def _replace_old_verdict(problem: str) -> None:
+    """Keeps an earlier run's files in `--out` from passing for those of a run that ended in an error."""
+    command = commands.commands.get(sys.argv[1]) if len(sys.argv) > 1 else None
+    if command not in (gating.run, gating.check, gating.diff, gating.report):
+        return
+    asked = command.make_context(None, sys.argv[2:], resilient_parsing=True, ignore_unknown_options=True)
+    out = Path(asked.params.get("out") or DEFAULT_OUT)
+    if os.path.isfile(out / "junit.xml"):
+        from optconform import output
+
+        with contextlib.suppress(CannotMeasure):  # the error that matters has been printed
+            output.write_failure(out, mask(problem))
+
+
 def main() -> None:
     """Runs a command, and exits with its status."""
     gc.set_threshold(200_000)  # libraries and findings are many objects, and nearly all stay to the end
@@ -58,15 +76,19 @@ def main() -> None:
     except click.ClickException as error:
         error.message = mask(error.message)
         error.show()
+        _replace_old_verdict(error.format_message())
         status = 2
     except click.Abort:
         click.echo("Interrupted before the run was complete.", err=True)
+        _replace_old_verdict("It was interrupted before the run was complete.")
         status = 130
     except (BadInput, CannotMeasure) as error:
         click.echo(mask(f"Error: {error}"), err=True)
+        _replace_old_verdict(str(error))
         status = error.exit_status
     except OSError as error:
         click.echo(mask(f"Error: {error}"), err=True)
+        _replace_old_verdict(str(error))
         status = CannotMeasure.exit_status
     gc.freeze()  # or Python would search them all for garbage on its way out
     sys.exit(status)

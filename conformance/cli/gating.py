@@ -31,23 +31,39 @@ def run(targets: tuple[str, ...], out: Path, **options: Any) -> int:
 @click.command()
 @each(MEASURING)
 @click.option("--baseline", type=FILE, default="optconform-baseline.json", show_default=True)
-@click.option("--update", is_flag=True, help="Write the baseline, accepting every change.")
+@click.option("--update", is_flag=True, help="Write the baseline, accepting every change that is not waived.")
+@click.option(
+    "--drop", multiple=True, metavar="TARGET", help="Take a target out of the baseline. Repeatable."
+)
 @WAIVERS
 def check(
-    targets: tuple[str, ...], out: Path, baseline: Path, update: bool, waivers: Path | None, **options: Any
+    targets: tuple[str, ...],
+    out: Path,
+    baseline: Path,
+    update: bool,
+    drop: tuple[str, ...],
+    waivers: Path | None,
+    **options: Any,
 ) -> int:
     """Fail if a TARGET behaves otherwise than in the baseline. With none, take those that it chose."""
-    from optconform import api, output
+    from optconform import output
+    from optconform.gate import check as gate
 
+    if drop:
+        if targets or update:
+            raise click.UsageError("--drop measures nothing, so it goes with no TARGET and no --update.")
+        gate.drop(drop, baseline)
+        say(f"Wrote {baseline}")
+        return 0
     output.prepare(out)
     if not update:
         quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
         accept = quote(["optconform", "check", "--update", *map(mask, sys.argv[2:])])
         with measuring(**options) as settings:
-            comparison = api.check(targets, baseline, settings, waivers, accept)
+            comparison = gate.check(targets, baseline, settings, waivers, accept)
         return finish(out, comparison.new, comparison, comparison.exit_status, baseline)
     with measuring(**options) as settings:
-        results, changes = api.update(targets, baseline, settings)
+        results, changes = gate.update(targets, baseline, settings, waivers)
     status = finish(out, results, changes, 3 if results.problems else 0, baseline)
     say(f"The run is incomplete, so {baseline} was not written." if results.problems else f"Wrote {baseline}")
     return status
@@ -60,9 +76,10 @@ def check(
 @WAIVERS
 def diff(old: Path, new: Path, out: Path, waivers: Path | None) -> int:
     """Compare two results files or baselines."""
-    from optconform import api, output
+    from optconform import output
+    from optconform.gate import check as gate
 
-    comparison = api.diff(old, new, waivers)
+    comparison = gate.diff(old, new, waivers)
     output.prepare(out)
     return finish(out, comparison.new, comparison, comparison.exit_status, old, new)
 
@@ -72,11 +89,12 @@ def diff(old: Path, new: Path, out: Path, waivers: Path | None) -> int:
 @OUT
 def report(files: tuple[Path, ...], out: Path) -> int:
     """Merge results files into one report, by version."""
-    from optconform import api, output
+    from optconform import output
+    from optconform.gate import check as gate
 
     if os.name == "nt":  # whose shells expand no globs
         files = tuple(Path(match) for file in files for match in sorted(glob.glob(str(file))) or [str(file)])
-    results = api.merge([api.load(file) for file in files])
+    results = gate.report(files)
     output.prepare(out)
     return finish(out, results, None, 3 if results.problems else 0, *files)
 

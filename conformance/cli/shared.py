@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from optconform.reports.model import Comparison, Results
     from optconform.running.settings import Settings
 
+DEFAULT_OUT = "optconform-out"
 FILE = click.Path(dir_okay=False, path_type=Path)
 OUT = click.option(
     "--out",
     type=click.Path(path_type=Path),
-    default="optconform-out",
+    default=DEFAULT_OUT,
     metavar="DIR",
     help="Where the report and the other files go.  [default: optconform-out]",
 )
@@ -129,6 +130,8 @@ def finish(out: Path, results: "Results", comparison: "Comparison | None", statu
     with printing() as console:
         terminal.show(console, results, comparison)
     if not results.findings and not comparison:
+        if (out / "junit.xml").is_file():
+            output.write_failure(out, " ".join(results.problems))
         return status
     try:
         output.write_reports(out, results, comparison, inputs)

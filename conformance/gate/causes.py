@@ -1,117 +1,267 @@
-"""Groups the changes that look like one change of a framework."""
+"""Groups changes by their cause, which is found from the numbers, and says what each does and to whom.
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+Recordings show when and how much, so they are clustered first. A changed answer or default then names a
+cluster if it is present on that path and dtype, and is large enough. What is left over, such as a probe that
+no longer fits its rule, is evidence for a cause, or a cause of its own if none is large enough.
+"""
 
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from optconform.adapters import paths
 from optconform.adapters.scenario import RATE_NAMES
 from optconform.probing.roles import ALIASES
 from optconform.reference.traits import TRAITS
-from optconform.reports.model import AGREEMENT, Cause, Change, Finding
-from optconform.reports.summary import few
+from optconform.reports import summary
+from optconform.reports.model import Cause, Change, Finding, Results
 
-_ROLES = {alias: role for role, aliases in ALIASES.items() for alias in aliases}
-_WORDS = {"missing": "no-gradient", "absent": "sparse", "restored": "resume"}
-_WORDS |= dict.fromkeys(["", "plain", "no-momentum", "no-initial"], "")
-"""What recordings call the things that traits need."""
-_VERBS = {
-    "raises": "now raises",
-    "gone": "is gone",
-    "new": "is new",
-    "fixed": "now works",
-    "no-hardware": "needs hardware that this machine lacks",
-    "not-comparable": "is not comparable, because optconform's probe changed",
+from . import wording
+from .agreement import plainness
+from .conditions import Cluster, Locator
+
+ROUNDING = 1e-6
+"""A change of less than this share of the update is of the size of float32's rounding."""
+_LARGE_ENOUGH = 0.01
+"""One change can explain another of a hundred times its size, as inputs differ from case to case."""
+_SHOWS_WITH = {
+    "momentum-rule": {"momentum", "varying-rate", "group"},
+    "nesterov": {"nesterov", "momentum"},
+    "dampening": {"dampening", "momentum"},
+    "amsgrad": {"amsgrad", "beta2"},
+    "weight-decay": {"weight_decay"},
+    "epsilon": {"eps", "momentum"},
+    "epsilon-with-momentum": {"eps", "momentum"},
+    "zero-rate": {"varying-rate", "momentum"},
+    "zero-momentum": {"varying", "momentum"},
+    "no-gradient": {"no-gradient", "momentum", "weight_decay"},
+    "step-count": {"no-gradient"},
+    "sparse-rows": {"sparse", "momentum"},
+    "sparse-repeats": {"sparse"},
+    "overflow-step": {"loss-scaling"},
+    "overflow-count": {"loss-scaling"},
+    "restore": {"resume", "momentum"},
+    "schedule-start": {"varying-rate"},
+    "initial-accumulator": {"initial"},
+    "inputs": {"nesterov", "momentum"},
 }
+"""The roles and events under which a trait's answer shows in a recording."""
+_ALWAYS_SHOWS = ("", "no-momentum", "no-initial")
+_ROLES = {alias: role for role, aliases in ALIASES.items() for alias in aliases}
 
 
-def _features(finding: Finding) -> frozenset[str]:
-    """The options and events that a finding is about."""
-    words = [re.sub("^(group|varying)-|=.*", "", item) for item in finding.trait.partition(":")[2].split(",")]
-    words.append(TRAITS[finding.kind].needs if finding.kind in TRAITS else "")
-    return frozenset(filter(None, (_ROLES.get(word, _WORDS.get(word, word)) for word in words)))
+@dataclass
+class _Group:
+    """The changes of one target that have one cause."""
+
+    changes: list[Change]
+    """The first is the example."""
+    when: str
+    says: str = ""
+    """What changed, where an answer or a default names it."""
+    effect: str = ""
+    size: float = 0.0
+    on: set[str] = field(default_factory=set)
+    """The paths that it is confined to; none if it is on all."""
+
+
+@dataclass(frozen=True)
+class Sides:
+    """What the changes are between: two runs, or the paths of one."""
+
+    old: Results
+    new: Results
+    unchanged: Sequence[Finding]
+    """The findings that were compared, and are the same."""
+
+    @property
+    def is_one_run(self) -> bool:
+        return self.old is self.new
+
+
+def group(changes: Sequence[Change], sides: Sides, waiver: str = "") -> list[Cause]:
+    """The causes, largest first. Targets in which the same thing happens share one."""
+    unchanged = summary.grouped(sides.unchanged, lambda finding: finding.target)
+    defaults = summary.grouped((f for f in sides.old.findings if f.kind == "default"), lambda f: f.target)
+    groups = []
+    for target, own in summary.grouped(changes, lambda change: change.finding.target).items():
+        on_by_default = {finding.case.name: finding.answer != "off" for finding in defaults.get(target, [])}
+        groups += _of_target(own, unchanged.get(target, []), on_by_default, sides)
+    groups.sort(key=lambda each: -each.size)
+    alike = summary.grouped(groups, lambda each: (each.says, each.when, _sort_of(each), frozenset(each.on)))
+    return [_cause(same, sides, waiver) for same in alike.values()]
+
+
+def _sort_of(each: _Group) -> tuple[str, bool, bool]:
+    """Keeps apart what only shares its condition: changes of another kind, or of another order of size."""
+    return each.changes[0].kind, each.size >= 1, each.size >= ROUNDING
+
+
+def _of_target(
+    changes: Sequence[Change], unchanged: Sequence[Finding], on_by_default: dict[str, bool], sides: Sides
+) -> list[_Group]:
+    recorded = [change for change in changes if change.finding.kind == "recording"]
+    named = [change for change in changes if _is_named(change)]
+    evidence = [change for change in changes if change.finding.kind != "recording" and not _is_named(change)]
+
+    groups = [_of_answers(same, unchanged) for same in summary.grouped(named, _answers).values()]
+    groups.sort(key=lambda each: -each.size)
+    leads = list(groups)
+    steady = [finding for finding in unchanged if finding.recording]
+    for same_kind in summary.grouped(recorded, lambda change: change.kind).values():
+        for cluster in Locator(same_kind, steady, sides.new.recordings, on_by_default).clusters():
+            found = _of_cluster(cluster, sides)
+            lead = next((lead for lead in leads if _names(lead, cluster, found)), None)
+            if not lead:
+                groups.append(found)
+                continue
+            lead.changes += found.changes
+            if not lead.effect:
+                lead.effect, lead.size = found.effect, found.size
+
+    for change in sorted(evidence, key=lambda change: (-change.size, plainness(change.finding))):
+        home = max((g for g in groups if _accounts_for(g, change)), key=lambda g: g.size, default=None)
+        if home:
+            home.changes.append(change)
+        else:
+            groups.append(_of_evidence(change, changes))
+    return groups
 
 
 def _is_named(change: Change) -> bool:
-    """Whether it went from one named answer, or default, to another."""
-    old, new = change.old, change.new
-    if not (old and new) or new.kind in (AGREEMENT, "recording", "confirmation"):
-        return False
-    return {old.status, new.status} <= {"identified", "recorded"}
-
-
-def _explains(lead: Change, change: Change) -> bool:
-    first, finding = lead.finding, change.finding
-    if _is_named(change):
-        return first.trait == finding.trait or (first.kind == finding.kind != "default")
-    if first.kind == "family" or (lead.kind == change.kind != "changed" and first.kind == "load"):
-        return True
-    about, features = _features(first), _features(finding)
-    if first.kind == "default" and lead.kind == "changed":
-        # Recordings set the rate themselves, so its default shows in one only.
-        return finding.trait == "recording:defaults" or not (about & {*RATE_NAMES, *features})
-    if lead.kind != change.kind:
-        return False
-    if finding.kind == AGREEMENT or (first.trait == "recording:defaults" and finding.kind == "recording"):
-        return True
-    return about <= features and (first.kind != "default" or bool(about))
-
-
-def _order(change: Change) -> tuple[bool, bool, bool, bool, int, bool, int]:
+    """Whether it is about a default, or a named answer that has become another."""
     finding = change.finding
-    return (
-        finding.kind not in ("family", "load"),
-        not _is_named(change),
-        finding.kind == AGREEMENT,
-        change.kind != "changed",
-        len(_features(finding)),
-        finding.kind == "recording",
-        len(finding.trait),
+    if finding.kind == "default":
+        return True
+    if finding.kind in ("recording", "confirmation", "family") or change.kind != "changed":
+        return False
+    return all(side.status == "identified" for side in (change.old, change.new) if side)
+
+
+def _answers(change: Change) -> tuple[str, ...]:
+    finding = change.finding
+    answers = [side.answer if side else "" for side in (change.old, change.new)]
+    return finding.kind, finding.case.name if finding.kind == "default" else "", *answers
+
+
+def _of_answers(changes: list[Change], unchanged: Sequence[Finding]) -> _Group:
+    changes = sorted(changes, key=lambda change: plainness(change.finding))
+    first = changes[0]
+    finding = first.finding
+    if first.old and first.new:
+        says = wording.of_answers(first.old, first.new)
+    else:
+        says = f"the option `{finding.case.name}` is gone"
+    here = {change.finding.path for change in changes}
+    is_confined = any(
+        other.kind == finding.kind != "default" and other.path not in here for other in unchanged
+    )
+    when = wording.joined(wording.situation_of(finding).when, wording.of_dtypes(changes))
+    return _Group(changes, when, says, first.effect, first.size, here if is_confined else set())
+
+
+def _of_cluster(cluster: Cluster, sides: Sides) -> _Group:
+    """Its example is the plainest case among the larger half of its changes."""
+    middle = statistics.median_high(change.size for change in cluster.changes)
+    changes = sorted(cluster.changes, key=lambda change: (change.size < middle, plainness(change.finding)))
+    example = changes[0]
+    if example.kind == "changed":
+        words = f"{wording.of_case(example.finding.case)}: {example.sentence}"
+        changes[0] = replace(example, sentence=f"for example, {words}")
+    cluster = Cluster(cluster.terms, changes, cluster.is_everywhere, cluster.is_certain)
+    is_confined = sides.is_one_run or not cluster.is_everywhere
+    on = {change.finding.path for change in changes} if is_confined else set()
+    return _Group(
+        changes, wording.of_cluster(cluster), _ignoring(cluster, sides), example.effect, example.size, on
     )
 
 
-def _what(lead: Change) -> str:
-    finding = lead.finding
-    case = finding.trait.partition(":")[2]
-    if finding.kind == "recording":
-        subject = "its trajectory" + f" with {case}" * (case not in ("plain", "defaults"))
-    else:
-        subject = f"the option {case}" if finding.kind == "default" else finding.trait
-    if lead.kind != "changed":
-        return f"{subject} {_VERBS[lead.kind]}"
-    assert lead.old and lead.new
-    if finding.kind == "recording":
-        return f"{subject} changed"
-    subject = f"the default of {case}" if finding.kind == "default" else subject
-    old, new = (f.status if f.status == "unknown" else f.outcome for f in (lead.old, lead.new))
-    return f"{subject} went from {old} to {new}"
+def _ignoring(cluster: Cluster, sides: Sides) -> str:
+    """Says so if the cluster's option has lost its effect, or gained one."""
+    target = cluster.changes[0].finding.target
+    if sides.is_one_run or target not in sides.old.targets or target not in sides.new.targets:
+        return ""
+    then, now = (side.targets[target].coverage.ignored for side in (sides.old, sides.new))
+    for term in cluster.terms:
+        if (term.name in now) != (term.name in then) and cluster.changes[0].kind == "changed":
+            return f"`{term.name}` is {'now' if term.name in now else 'no longer'} ignored"
+    return ""
 
 
-def group(changes: Iterable[Change], exists: Callable[[Change], bool], waiver: str = "") -> list[Cause]:
-    """The causes, those that changed an answer first. `exists` says if a change's target is on both sides."""
-    by_target = defaultdict(list)
-    for change in changes:
-        by_target[change.finding.target].append(change)
-    merged: dict[str, list[Change]] = defaultdict(list)
-    for own in by_target.values():
-        groups: list[list[Change]] = []
-        for change in sorted(own, key=_order):
-            whole = not exists(change) or change.kind in ("no-hardware", "not-comparable")
-            home = next(
-                (g for g in groups if (g[0].kind == change.kind and whole) or _explains(g[0], change)), None
-            )
-            home.append(change) if home else groups.append([change])
-        for lead, *rest in groups:
-            merged[_what(lead) if exists(lead) else f"the target {_VERBS[lead.kind]}"] += [lead, *rest]
-    ordered = sorted(merged.items(), key=lambda item: (item[1][0].kind != "changed", _order(item[1][0])))
-    return [
-        Cause(few(c.finding.target for c in members), _title(what, members), members, waiver=waiver)
-        for what, members in ordered
-    ]
+def _names(lead: _Group, cluster: Cluster, found: _Group) -> bool:
+    """Whether a changed answer or default is what a cluster of recordings shows."""
+    first, example = lead.changes[0], found.changes[0]
+    if first.finding.kind == "default":
+        return _shows_default(first, cluster)
+    if example.kind != "changed" or not _is_present(lead, example):
+        return False
+    if lead.size < _LARGE_ENOUGH * min(found.size, 1):
+        return False
+    shows_with = _SHOWS_WITH.get(first.finding.kind, set())
+    about = {_ROLES.get(term.name, term.name) for term in cluster.terms if term.test != "unset"}
+    always_shows = first.finding.kind not in TRAITS or TRAITS[first.finding.kind].needs in _ALWAYS_SHOWS
+    return about <= shows_with and bool(about or always_shows)
 
 
-def _title(what: str, changes: Sequence[Change]) -> str:
-    paths = {
-        change.finding.path for change in changes if change.finding.dtype or change.kind == "no-hardware"
-    }
-    only = f", on {few(sorted(paths))} only" if paths and not paths & {"default", "tensorflow"} else ""
-    return f"{what}{only}"
+def _shows_default(change: Change, cluster: Cluster) -> bool:
+    name, cases = change.finding.case.name, [each.finding.case for each in cluster.changes]
+    if change.kind == "gone" and any(term.name == name for term in cluster.terms):
+        return True
+    if cluster.changes[0].kind != "changed" or (change.kind == "gone" and change.finding.answer == "off"):
+        return False
+    if name in RATE_NAMES[:2]:  # every other case sets the learning rate itself
+        return all(case.events.keys() & {"defaults", "own-schedule", "rates-only"} for case in cases)
+    return not any(name in case.options for case in cases)
+
+
+def _is_present(each: _Group, change: Change) -> bool:
+    """Whether a cause was seen on a change's path, and in its dtype or in the usual one."""
+    places = {(side.path, side.dtype) for c in each.changes for side in (c.old, c.new) if side}
+    return any(
+        {(side.path, side.dtype), (side.path, "float32")} & places
+        for side in (change.old, change.new)
+        if side
+    )
+
+
+def _accounts_for(each: _Group, change: Change) -> bool:
+    """Whether a probe that fits no more, or fits again, is only another sign of this cause."""
+    if change.kind == "gone":  # the probes of a family stop with its first
+        return each.changes[0].finding.kind != "default" or len(each.changes) > 1
+    if (change.kind == "raises") != (each.changes[0].kind == "raises") or not _is_present(each, change):
+        return False
+    # A probe's gap grows over its steps, so even a small cause can account for it.
+    return each.size >= ROUNDING or change.size < 1e3 * ROUNDING
+
+
+def _of_evidence(change: Change, all_changes: Sequence[Change]) -> _Group:
+    finding = change.finding
+    here = {other.finding.path for other in all_changes if other.finding.question == finding.question}
+    when = wording.joined(wording.situation_of(finding).when, wording.of_dtypes([change]))
+    return _Group([change], when, "" if change.effect else change.sentence, change.effect, change.size, here)
+
+
+def _cause(same: Sequence[_Group], sides: Sides, waiver: str) -> Cause:
+    """One cause from the like groups of several targets. The largest speaks for all."""
+    first, changes = same[0], [change for each in same for change in each.changes]
+    when = wording.joined(paths.when(sorted(first.on, key=paths.order)), first.when)
+    what = ": ".join(filter(None, [first.says, ", ".join(filter(None, [when, first.effect]))]))
+    if first.says and not first.effect:
+        what = ", ".join(filter(None, [when, first.says]))
+    if 0 < first.size < ROUNDING:
+        what += ", which is no more than rounding"
+    affects = f"It affects only training {when}." if when else "It affects everyone who uses it."
+    affects = f"{affects} {paths.notes(first.on)}".strip()
+    who = summary.few(change.finding.target for change in changes)
+    return Cause(who, what, changes, first.size, affects, _advice(first, sides), waiver)
+
+
+def _advice(each: _Group, sides: Sides) -> str:
+    avoid = paths.way_out(each.on) if all(paths.way_out([path]) for path in each.on) else ""
+    if sides.is_one_run:
+        return avoid or "Keep to one of the two, so that your runs can be compared."
+    if 0 < each.size < ROUNDING:
+        return "It is safe to accept."
+    return f"If that is you, keep the earlier version or expect other results. {avoid}".strip()

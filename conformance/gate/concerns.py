@@ -1,19 +1,31 @@
 """What needs attention in one run, worst first."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from optconform.adapters import paths
-from optconform.probing.judge import SEPARATION
 from optconform.recipes import outlines
 from optconform.recording import laws_causes
-from optconform.reports import summary
+from optconform.recording.laws import BROKEN
+from optconform.reports import files, summary
 from optconform.reports.lookup import Lookup
-from optconform.reports.model import AGREEMENT, Cause, Change, Results
+from optconform.reports.model import LAW, Cause, Results
 
-from . import causes, faults
-from .difference import difference
+from . import causes, faults, upgrades
+from .agreement import across_paths
+from .difference import FROZEN
+
+_LAW_OF_EVENT = {"memory": "layout", "resume": "resume", "refilled": "gradient", "tensor-rate": "tensor-rate"}
+
+
+def merge(runs: Sequence[Results]) -> Results:
+    """Returns several runs as one, with what needs attention and what differs between their releases."""
+    results = files.merge(runs)
+    results.concerns = of(results)
+    results.upgrades = upgrades.of(results)
+    return results
 
 
 def of(results: Results) -> list[Cause]:
@@ -33,39 +45,20 @@ def _with_releases(cause: Cause, lookup: Lookup) -> Cause:
 
 def _urgency(cause: Cause) -> tuple[bool, bool, float, str]:
     """NaN comes first, then parameters that stand still, then the rest by size."""
-    effect = faults.effect(cause.changes[0].gap) if cause.changes else ""
-    return effect != faults.NOT_FINITE, effect != faults.FROZEN, -cause.size, cause.title
+    return not math.isinf(cause.size), cause.size != FROZEN, -cause.size, cause.title
 
 
 def _between_paths(results: Results) -> Iterator[Cause]:
-    """The disagreements that no fault of one side explains."""
-    for cause in causes.group(_path_changes(results), lambda change: True):
-        first = cause.changes[0]
-        assert first.old and first.new
-        if faults.is_fault(first.old, results) or faults.is_fault(first.new, results):
+    """The disagreements that no fault of one side, and no broken law, explains."""
+    changes, agreeing = across_paths(results.findings, results.recordings)
+    broken = {(f.target, f.case.name) for f in results.findings if f.kind == LAW and f.answer == BROKEN}
+    for cause in causes.group(changes, causes.Sides(results, results, agreeing)):
+        sides = [side for change in cause.changes for side in (change.old, change.new) if side]
+        if any(faults.is_fault(side, results) for side in sides):
             continue
-        later = [finding.path for finding in cause.findings]
-        yield replace(
-            cause,
-            what=f"{paths.when(later)}, compared with {paths.when([first.old.path])}: {cause.what}",
-            affects=f"{cause.affects} {paths.notes(later)}".strip(),
-            advice=paths.way_out(later) or "Keep to one of the two, so that your runs can be compared.",
-        )
-
-
-def _path_changes(results: Results) -> Iterator[Change]:
-    """Each answer of a later path that is not the first path's."""
-    for findings in summary.grouped(results.findings, lambda f: (f.target, f.environment)).values():
-        by_key = {finding.key: finding for finding in findings}
-        agreements = [finding for finding in findings if finding.kind == AGREEMENT]
-        later = {finding.path for finding in agreements}
-        on_first = {(f.dtype, f.question): f for f in findings if f.path not in later}
-        for agreement in agreements:
-            for question in agreement.about:
-                old = on_first.get((agreement.dtype, question))
-                new = by_key.get(agreement.key._replace(question=question))
-                found = (
-                    old and new and difference(old, new, results.recordings, results.recordings, SEPARATION)
-                )
-                if found:
-                    yield Change("changed", old, new, *found)
+        if any(
+            all(event in f.case.events and (f.target, law) in broken for f in cause.findings)
+            for event, law in _LAW_OF_EVENT.items()
+        ):
+            continue
+        yield replace(cause, what=f"{cause.what}, compared with {paths.when([sides[0].path])}")

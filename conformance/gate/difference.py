@@ -1,19 +1,34 @@
-"""Whether two findings say the same: across releases for the gate, and across the paths of one target."""
+"""Whether two findings say the same and, if not, what the difference does to training.
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+This is the one comparison: across releases for the gate, and across the paths of one target.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from optconform.probing.judge import SEPARATION, Fit
+from optconform.probing.judge import Fit
+from optconform.recording.tolerance import starts
 from optconform.reference.traits import TRAITS
-from optconform.reports.model import AGREEMENT, MEASURED, Finding, Gap, Recording
+from optconform.reports import phrases
+from optconform.reports.model import Finding, Gap, Recording
 
-_OF_THE_BACKEND = ("arithmetic", "hyperparameter-precision")
-"""Paths may round otherwise without being another algorithm."""
+FROZEN = 1.0
+"""The size of a change after which parameters stand still."""
+_IN_PROPORTION = 0.25
+"""A difference is a change of scale if no more than this share of it points elsewhere."""
 
-Difference = tuple[str, Gap | None]
+
+class Difference(NamedTuple):
+    """The fields of `Change` that say how two findings differ."""
+
+    sentence: str
+    gap: Gap | None = None
+    effect: str = ""
+    size: float = 0.0
 
 
 def difference(
@@ -23,74 +38,118 @@ def difference(
     new_recordings: Mapping[str, Recording],
     bounds: float = 1,
 ) -> Difference | None:
-    """How two measured findings differ, in words and as a gap; None if they do not.
-
-    Recordings differ if they are more than `bounds` times their tolerance apart.
-    """
-    if (old.status, old.outcome) == (new.status, new.outcome):
-        return None
+    """How two measured findings differ; None if they do not."""
     if old.recording and new.recording:
-        return _between(old_recordings[old.recording], new_recordings[new.recording], bounds)
+        if old.recording == new.recording:
+            return None
+        return between(old_recordings[old.recording], new_recordings[new.recording], bounds)
     then, now = set(old.possible_answers), set(new.possible_answers)
-    if "unknown" not in (old.status, new.status) and (then < now or now < then):
+    if then == now or (then and now and (then < now or now < then)):
         return None  # a rival that lies near the line of separation may fall on either side of it
-    return f"{_meaning(old)} → {_meaning(new)}", new.rivals.get(old.answer) or (
-        new.gap if new.status == "unknown" else None
-    )
+    if new.kind == "default":
+        return _between_defaults(old.answer, new.answer)
+    gap = new.rivals.get(old.answer) or (new.gap if new.status == "unknown" else None)
+    return Difference(f"{_meaning(old)} → {_meaning(new)}", gap, *effect_of(gap))
+
+
+def _between_defaults(old: str, new: str) -> Difference | None:
+    try:
+        if np.float32(old) == np.float32(new):
+            return None  # one release keeps it in float32
+    except ValueError:
+        pass
+    return Difference(f"{old} → {new}")
 
 
 def _meaning(finding: Finding) -> str:
-    if finding.status == "unknown":
-        return "unknown (no rule fits)"
-    meaning = TRAITS[finding.kind].answers.get(finding.answer) if finding.kind in TRAITS else None
-    return f"{finding.answer} ({meaning})" if meaning else finding.outcome
+    if finding.status != "identified":
+        return phrases.outcome(finding)
+    trait = TRAITS.get(finding.kind)
+    return trait.answers.get(finding.answer, finding.answer) if trait else finding.answer
 
 
-def _between(old: Recording, new: Recording, bounds: float) -> Difference | None:
+def effect_of(gap: Gap | None) -> tuple[str, float]:
+    """The effect and size that a probe's gap shows."""
+    if not gap or (gap.margin is not None and gap.margin <= 1):
+        return "", 0.0
+    if gap.observed is None or None in gap.observed_curve:
+        return "parameters become NaN or infinite", math.inf
+    if len(set(gap.observed_curve)) == 1 < len(set(gap.expected_curve)):
+        return "parameters do not move", FROZEN
+    return (
+        (f"updates differ by up to {phrases.percentage(gap.share)}", gap.share)
+        if gap.share
+        else ("updates differ", 0.0)
+    )
+
+
+def between(old: Recording, new: Recording, bounds: float = 1) -> Difference | None:
+    """How two recordings differ, if they are more than `bounds` times the old one's tolerance apart."""
     if (old.columns, old.stride) != (new.columns, new.stride):
-        return "it sets other values than before", None
-    a, b = old.table(), new.table()
-    steps = min(len(a), len(b))
-    then, now, bound = a[:steps, :-1], b[:steps, :-1], np.minimum(a[:steps, -1:], b[:steps, -1:])
+        return Difference("it sets other values than before", None, "it sets other values than before", 1.0)
+    old_table, new_table = old.table(), new.table()
+    steps = min(len(old_table), len(new_table))
+    then, now, bound = old_table[:steps, :-1], new_table[:steps, :-1], old_table[:steps, -1:]
+    if bounds > 1:  # neither side is the standard
+        bound = np.maximum(bound, new_table[:steps, -1:])
+    before = starts(old)[:steps]
     with np.errstate(invalid="ignore"):
-        fit = Fit(now, then, bound, broken=np.isfinite(then) != np.isfinite(now))
-    if fit.margin > bounds:
-        gap = fit.gap()
-        values = " → ".join("not finite" if v is None else f"{v:.7g}" for v in (gap.expected, gap.observed))
-        if old.stride > 1:
-            gap = replace(gap, step=gap.step * old.stride, observed_curve=[], expected_curve=[])
-            return f"the mean over the {old.stride} steps up to step {gap.step} went {values}", gap
-        return f"step {gap.step} went {values}", gap
-    if len(a) != len(b):
-        return f"it ran for {len(a) * old.stride} steps, and now for {len(b) * old.stride}", None
+        broken = (np.isfinite(then) != np.isfinite(now)) & np.isfinite(bound)
+        fit = Fit(now, then, bounds * bound, broken=broken, before=before)
+    if fit.margin > 1:
+        return _of_numbers(old, fit, before)
+    if len(old_table) != len(new_table):
+        lengths = [len(table) * old.stride for table in (old_table, new_table)]
+        effect = f"it runs for {lengths[1]:,} steps, not {lengths[0]:,}"
+        return Difference(effect, None, effect, abs(lengths[1] - lengths[0]) / lengths[0])
     if old.altered != new.altered:
-        return f"a step {'now writes' if new.altered else 'no longer writes'} into its gradient", None
+        effect = f"a step {'writes' if new.altered else 'no longer writes'} into its gradient"
+        return Difference(effect, None, effect)
     return None
 
 
-def agreements(
-    findings: Sequence[Finding], recordings: Mapping[str, Recording], first_paths: Mapping[str, str]
-) -> Iterator[Finding]:
-    """For each later path and dtype of a target, whether it agrees with the first path where both ran."""
-    measured = {
-        f.key: f for f in findings if f.status in MEASURED and f.dtype and f.kind not in _OF_THE_BACKEND
-    }
-    parted: dict[tuple[str, str, str], list[tuple[Finding, Finding, Difference]]] = {}
-    for finding in sorted(
-        measured.values(), key=lambda f: (bool(f.recording), "plain" not in f.trait, len(f.trait))
-    ):
-        first = first_paths[finding.target]
-        twin = measured.get(finding.key._replace(path=first))
-        if twin and finding.path != first:
-            found = difference(twin, finding, recordings, recordings, SEPARATION)
-            parted.setdefault(finding.key[:3], []).extend([(finding, twin, found)] if found else [])
-    for place, pairs in parted.items():
-        if not pairs:
-            yield Finding(*place, AGREEMENT, "identified", "agrees")
-            continue
-        finding, twin, (words, _) = pairs[0]
-        about = [other.question for other, _, _ in pairs]
-        detail = f"From {twin.path} to {finding.path}, {finding.trait}: {words}."
-        gap = next((gap for _, _, (_, gap) in pairs if gap), twin.gap)
-        evidence: dict[str, Any] = {"gap": gap, "about": about, "scenario": finding.scenario}
-        yield Finding(*place, AGREEMENT, "identified", "disagrees", detail, **evidence)
+def _of_numbers(old: Recording, fit: Fit, before: np.ndarray) -> Difference:
+    gap, is_rate = fit.gap(), old.holds == "rates"
+    start = before[gap.step - 1, gap.coordinate]
+    moves = [None if value is None else value - start for value in (gap.expected, gap.observed)]
+    then, now = phrases.values(replace(gap, expected=moves[0], observed=moves[1]))
+    when = f"at step {gap.step}"
+    if old.stride > 1:
+        gap = replace(gap, step=gap.step * old.stride, observed_curve=[], expected_curve=[])
+        when = f"on average over the {old.stride} steps up to step {gap.step:,}"
+    sentence = f"{when}, the learning rate is" if is_rate else f"{when}, a parameter moves by"
+    effect, size = _effect(fit, before, is_rate)
+    first = fit.step * old.stride + 1
+    if first > 1 and size != FROZEN:
+        effect += f", from step {first:,}"
+    return Difference(f"{sentence} {now} instead of {then}", gap, effect, size)
+
+
+def _effect(fit: Fit, before: np.ndarray, is_rate: bool) -> tuple[str, float]:
+    """What happens at the step that differs most."""
+    step = int(fit.shares.argmax())
+    size, differs = float(fit.shares[step]), fit.ratios[step] > 1
+    then, now = ((side[step] - before[step])[differs] for side in (fit.expected, fit.observed))
+    things, plural = ("learning rates", "learning rates") if is_rate else ("parameters", "updates")
+    if not np.isfinite(now).all():
+        return f"{things} become NaN or infinite", math.inf
+    if not np.isfinite(then).all():
+        return f"{things} no longer become NaN or infinite", 0.5
+    if not is_rate and not ((fit.observed - before)[fit.ratios > 1]).any():
+        is_all = not np.nan_to_num(fit.observed - before).any()
+        return f"{'' if is_all else 'some '}parameters do not move", FROZEN
+    if not then.any():
+        return f"{plural} that were 0 are not" if is_rate else "parameters move that stood still", 0.99
+    scale = float(now @ then / (then @ then))
+    is_whole = math.isclose(abs(scale - 1), size, rel_tol=_IN_PROPORTION)
+    if not is_whole or np.linalg.norm(now - scale * then) > _IN_PROPORTION * np.linalg.norm(now - then):
+        amount = f"{size:.2g} times their size" if 2 <= size < 100 else phrases.percentage(size)
+        return f"{plural} differ by up to {amount if size < 100 else 'over 100 times their size'}", size
+    if scale < 0:
+        return f"{plural} go the opposite way", size
+    if scale > 2:
+        return f"{plural} are up to {float(f'{scale:.2g}'):,.7g} times as large", size
+    return (
+        f"{plural} are up to {phrases.percentage(abs(scale - 1))} {'larger' if scale > 1 else 'smaller'}",
+        size,
+    )

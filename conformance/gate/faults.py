@@ -10,51 +10,9 @@ from optconform.reference.traits import TRAITS
 from optconform.reports import phrases, summary
 from optconform.reports.model import AGREEMENT, Cause, Change, Finding, Gap, Results
 
-NOT_FINITE, FROZEN = "parameters become NaN or infinite", "parameters do not move"
+from .difference import FROZEN, effect_of
+from .wording import Situation, situation_of
 
-
-@dataclass(frozen=True)
-class _Situation:
-    """What a probe stands for in real training."""
-
-    when: str = ""
-    affects: str = ""
-    advice: str = ""
-
-
-_LOSS_SCALING = "Mixed-precision training with loss scaling."
-_EMBEDDINGS = "Models with an embedding layer whose gradient is sparse."
-_SITUATIONS = {
-    ("overflow-step", "first-step"): _Situation(
-        "when loss scaling skips the first step",
-        "Mixed-precision training with loss scaling, where an overflow in the first step is common.",
-    ),
-    ("overflow-step", ""): _Situation("when loss scaling skips a step", _LOSS_SCALING),
-    ("overflow-count", ""): _Situation("when loss scaling skips a step", _LOSS_SCALING),
-    ("sparse-rows", ""): _Situation("with sparse gradients", _EMBEDDINGS),
-    ("sparse-repeats", ""): _Situation(
-        "when an embedding id repeats in a batch",
-        "Models with an embedding layer: the more often a token repeats, the more its row is off.",
-        "Make the embedding's gradient dense, or add up its repeated rows, before the optimizer gets it.",
-    ),
-    ("no-gradient", ""): _Situation("when a parameter gets no gradient", "Models with unused parameters."),
-    ("step-count", ""): _Situation("when a parameter gets no gradient", "Models with unused parameters."),
-    ("restore", ""): _Situation("after resuming from a checkpoint", "Runs that are resumed."),
-    ("inputs", ""): _Situation(
-        "", "Code that reads a gradient after the step, or goes on accumulating into it without clearing it."
-    ),
-    ("nesterov", ""): _Situation("with Nesterov momentum"),
-    ("dampening", ""): _Situation("with dampening"),
-    ("amsgrad", ""): _Situation("with AMSGrad"),
-    ("weight-decay", ""): _Situation("with weight decay"),
-    ("zero-momentum", ""): _Situation("when the momentum goes to 0 and back"),
-    ("schedule-start", ""): _Situation("under a learning rate schedule"),
-    ("confirmation", "large"): _Situation("for large tensors"),
-    ("confirmation", "groups"): _Situation("with parameter groups"),
-    ("confirmation", "all-options"): _Situation("with all its options on"),
-    ("confirmation", "own-schedule"): _Situation("under its own schedule"),
-}
-"""By kind and case. A case that is not here has its kind's entry."""
 _REPORT = "Avoid this case, and send the evidence in the report to its maintainers."
 _IF_INTENDED = "If it is meant to follow the standard rule, this is a bug. If not, a baseline still gates it."
 
@@ -97,17 +55,6 @@ def causes(results: Results) -> list[Cause]:
     return [_cause(members, results) for members in alike.values()]
 
 
-def effect(gap: Gap | None) -> str:
-    """Returns what a gap does to training."""
-    if gap is None:
-        return "updates differ"
-    if gap.observed is None or None in gap.observed_curve:
-        return NOT_FINITE
-    if len(set(gap.observed_curve)) == 1 and len(set(gap.expected_curve)) > 1:
-        return FROZEN
-    return f"updates differ by up to {phrases.percentage(gap.share)}" if gap.share else "updates differ"
-
-
 def _faults_of_target(
     findings: Sequence[Finding], results: Results
 ) -> Iterator[tuple[_Place, list[Finding]]]:
@@ -137,26 +84,19 @@ def _symptom(finding: Finding) -> str:
         return f"it {phrases.outcome(finding)}: {finding.detail[:100]}"
     if finding.status == "identified":
         return TRAITS[finding.kind].answers[finding.answer]
-    said = effect(finding.gap)
-    return said if said in (NOT_FINITE, FROZEN) else "it leaves its own rule"
+    effect, size = effect_of(finding.gap)
+    return effect if size in (math.inf, FROZEN) else "it leaves its own rule"
 
 
 def _size(finding: Finding) -> float:
-    gap = _gap(finding)
-    sizes = {NOT_FINITE: math.inf, FROZEN: 1.0}
-    return sizes.get(effect(gap), gap.share or 0.0) if gap else 0.0
-
-
-def _situation(finding: Finding) -> _Situation:
-    general = _SITUATIONS.get((finding.kind, ""), _Situation())
-    return _SITUATIONS.get((finding.kind, finding.case.name), general)
+    return effect_of(_gap(finding))[1]
 
 
 def _when(findings: Sequence[Finding]) -> str:
     """The circumstances; empty if one of the findings needs none."""
     general = {finding.kind for finding in findings if not finding.case.name}
     telling = [finding for finding in findings if not finding.case.name or finding.kind not in general]
-    whens = sorted({_situation(finding).when for finding in telling})
+    whens = sorted({situation_of(finding).when for finding in telling})
     return "" if "" in whens else ", or ".join(whens)
 
 
@@ -174,10 +114,10 @@ def _cause(members: Sequence[tuple[_Place, list[Finding]]], results: Results) ->
     if first.failure:
         outcome = f"it {phrases.outcome(first)}"
     else:
-        outcome = changes[0].effect or changes[0].sentence or effect(None)
+        outcome = changes[0].effect or changes[0].sentence or "updates differ"
     where = places[0].words if len(places) == 1 else ""
     when = _flags(first, results) if first.kind == "inputs" else _when(findings)
-    situation = _situation(first) if when or first.status == "identified" else _Situation()
+    situation = situation_of(first) if when or first.status == "identified" else Situation()
     confined = [path for place in places for path in place.paths]
     if situation.advice and first.status == "identified":
         advice = situation.advice
@@ -204,6 +144,6 @@ def _who_else(members: Sequence[tuple[_Place, list[Finding]]]) -> Iterator[str]:
 
 
 def _change(finding: Finding) -> Change:
-    gap, size = _gap(finding), _size(finding)
+    gap = _gap(finding)
     said = _symptom(finding) if finding.status == "identified" else finding.detail if finding.failure else ""
-    return Change("amiss", None, finding, said, gap, effect(gap) if size else "", size)
+    return Change("amiss", None, finding, said, gap, *effect_of(gap))

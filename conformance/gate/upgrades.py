@@ -37,6 +37,8 @@ def _part(results: Results, index: int, names: Collection[str]) -> Results:
     findings = [f for f in results.findings if f.environment == index and f.target in names]
     return replace(
         results,
+        selection=[],
+        installed=None,
         environments=[results.environments[index]],
         findings=[replace(finding, environment=0) for finding in findings],
     )

@@ -9,7 +9,7 @@ import msgspec
 
 from optconform.errors import BadInput
 from optconform.reports.files import read_text
-from optconform.reports.model import Finding
+from optconform.reports.model import Change, Finding
 
 _LARGEST = 2**20
 _Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
@@ -28,6 +28,10 @@ class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         patterns = self.target, self.path, self.dtype, self.trait
         texts = finding.target, finding.path, finding.dtype, finding.trait
         return all(fnmatchcase(text, p.replace("[", "[[]")) for text, p in zip(texts, patterns, strict=True))
+
+    def lets_through(self, change: Change) -> bool:
+        """Whether it covers either side. A case of format 1 has another label than the same case of today."""
+        return any(self.covers(side) for side in (change.old, change.new) if side)
 
     def __str__(self) -> str:
         names = " ".join(pattern for pattern in (self.path, self.dtype, self.trait) if pattern != "*")

@@ -1,15 +1,17 @@
-"""The one table of option values, and the combinations of them that are recorded."""
+"""The one table of option values."""
 
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from optconform.adapters.scenario import REQUIRED, Info
+from optconform.reports.model import OBJECT
 
+_MAPPINGS: list[list[list[float]]] = [[[0, 0.5]], [[7, 0.5], [3, 2.0]], [[3, 0.0]], []]
 VALUES: dict[str, tuple[Any, ...]] = {
     r"lr|learning_rate|.*_learning_rate|init_value|peak_value|value|max_lr": (0.5, 0.25, 0.0),
     r"momentum|dampening": (0.5, 0.0, 1.0),
@@ -32,8 +34,12 @@ VALUES: dict[str, tuple[Any, ...]] = {
     ),
     r"patience|cooldown|t0|decay_offset|T_mult|max_eval": (2, 0),
     r"power|exponent|t_mul|.*div_factor|.*scale_factor|increase_factor|etas\[1\]|eta_plus": (2.0, 1.5),
-    r"milestones|decay_milestones|boundaries": ([3, 7], [0, 1]),
-    r"values": ([0.5, 0.25, 0.125],),
+    r"milestones|decay_milestones|boundaries": ([3, 7], [0, 1], [3, 3], [7, 3], [3], []),
+    r"boundaries_and_scales": tuple({"items": items} for items in _MAPPINGS),
+    r"values": ([0.5, 0.25, 0.125], [0.5, 0.0, 0.5], [0.5, 0.25], [0.5]),
+    r"(mu|accumulator|state)_dtype|dtype_momentum": ("bfloat16",),
+    r"(random_)?seed": (1,),
+    r"exclude_layers": (["p0"], []),
     r"mode": ("triangular2", "exp_range", "max"),
     r"anneal_strategy": ("linear",),
     r"threshold_mode": ("abs",),
@@ -76,19 +82,11 @@ ENABLED_BY = {
     "warmup_steps": ("warmup_target",),
 }
 """Options that do nothing without these others."""
-_HUBS = ("weight_decay", "momentum", "maximize", "gradient_accumulation_steps")
-STATEFUL = ("amsgrad", "centered", "use_ema", "gradient_accumulation_steps")
-_SPOKES = (*_HUBS, *STATEFUL, "nesterov", "dampening", "lr_decay", "clipnorm", "loss_scale_factor")
-_PAIRS = [
-    *((hub, spoke) for hub in _HUBS for spoke in _SPOKES if spoke != hub),
-    *(("amsgrad", beta) for beta in ("betas[1]", "beta_2")),
-    *((eps, other) for eps in ("eps", "epsilon") for other in ("momentum", "centered", "amsgrad")),
-    ("clipnorm", "loss_scale_factor"),
-    ("staircase", "transition_begin"),
-    ("cycle", "power"),
-    ("three_phase", "anneal_strategy"),
-    ("T_mult", "eta_min"),
-]
+USUALLY_ON = ("momentum", "weight_decay", "inner.weight_decay")
+"""Each option is first tried on top of these, which most training has."""
+ACTED_ON_BY_METHODS = ("weight_decay", "use_ema")
+"""The options without which an optimizer's methods have nothing to act on."""
+_SCALES = re.compile(r"lr|learning_rate|.*_learning_rate|peak_value|value|max_lr")
 
 
 @functools.cache
@@ -96,17 +94,83 @@ def _listed(name: str) -> tuple[Any, ...]:
     return next((values for pattern, values in VALUES.items() if re.fullmatch(pattern, name)), ())
 
 
+def inner_names(info: Info) -> dict[str, str]:
+    """What a case calls each option of a wrapper's inner optimizer, with what that optimizer calls it."""
+    return {f"inner.{name}": name for name in info.inner}
+
+
+def _whole_lists(info: Info) -> dict[str, list[Any]]:
+    """The default of each option that takes a list, unless the table knows its items, such as the betas."""
+    lists: dict[str, list[Any]] = {}
+    for name, default in info.options.items():
+        item = re.fullmatch(r"(\w+)\[\d+\]", name)
+        if item and not _listed(name) and default != OBJECT:
+            lists.setdefault(item[1], []).append(default)
+    return {name: items for name, items in lists.items() if f"{name}[{len(items)}]" not in info.options}
+
+
+def settable(info: Info) -> list[str]:
+    """The options that bear on the maths."""
+    if info.kind == "recipe":
+        return []
+    own = [name for name in [*info.options, *_whole_lists(info)] if not NOT_MATHS.fullmatch(name)]
+    return own + [name for name, inner in inner_names(info).items() if not NOT_MATHS.fullmatch(inner)]
+
+
+def numeric(info: Info) -> list[str]:
+    """The target's own options that hold a fraction, which a parameter group may have its own value for."""
+    names = [name for name in settable(info) if name in info.options and values(info, name)]
+    return [
+        name
+        for name in names
+        if type(info.options[name]) in (int, float) and type(values(info, name)[0]) is float
+    ]
+
+
+def is_scale(name: str) -> bool:
+    """Whether an option scales every step, so that nothing moves when it is 0."""
+    return bool(_SCALES.fullmatch(name))
+
+
+def enablers(name: str) -> list[str]:
+    """The options without which this one does nothing."""
+    for prefix in ("", "inner."):
+        for enabled, others in ENABLED_BY.items():
+            if name == prefix + enabled:
+                return [prefix + other for other in others]
+    return []
+
+
 def values(info: Info, name: str) -> tuple[Any, ...]:
-    """The values with which an option is recorded; none if the table has no idea."""
-    default = info.options[name]
+    """The values with which an option is recorded, the ordinary one first; none if the table has no idea."""
+    if name in inner_names(info):
+        inner = inner_names(info)[name]
+        # Its ordinary value is enough here: the inner optimizer is a target of its own.
+        return _by_name_or_type(inner, info.inner[inner])[:1]
+    if name not in info.options:
+        items = _whole_lists(info)[name]
+        return _distinct([items[::-1], items[:1], items[:1] * len(items), []])
     if name in info.stand_ins:
-        return ({"code": info.stand_ins[name]},)
+        return (OBJECT, *(value for value in _listed(name) if isinstance(value, dict)))
+    default = info.options[name]
+    if isinstance(default, dict):
+        items = default["items"]
+        edges = [items[:1], items[::-1], [[key, 0] for key, _ in items], []]
+        return _distinct([{"items": each} for each in edges])
+    return _by_name_or_type(name, 1 if name in info.integers and not isinstance(default, bool) else default)
+
+
+def _by_name_or_type(name: str, default: Any) -> tuple[Any, ...]:
     if isinstance(default, bool):
         return (not default,)
-    return _listed(name) or _ANY_NUMBER.get(int if name in info.integers else type(default), ())
+    return _listed(name) or _ANY_NUMBER.get(type(default), ())
 
 
-def required(info: Info) -> dict[str, Any]:
+def _distinct(candidates: list[Any]) -> tuple[Any, ...]:
+    return tuple(value for index, value in enumerate(candidates) if value not in candidates[:index])
+
+
+def required_values(info: Info) -> dict[str, Any]:
     """The options without which the target cannot be built. One that the table lacks gets a plain number."""
     if info.kind == "recipe":
         return {}
@@ -122,36 +186,33 @@ def required(info: Info) -> dict[str, Any]:
     return chosen
 
 
-def settable(info: Info) -> list[str]:
-    """The options that bear on the maths."""
-    return [name for name in info.options if not NOT_MATHS.fullmatch(name)] if info.kind != "recipe" else []
+def for_worker(info: Info, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Options as a scenario gives them. The expression for an object comes from the adapter alone."""
+    return {
+        name: {"code": info.stand_ins[name]} if value == OBJECT and name in info.stand_ins else value
+        for name, value in chosen.items()
+    }
+
+
+def required(info: Info) -> dict[str, Any]:
+    """`required_values`, as a scenario gives them."""
+    return for_worker(info, required_values(info))
 
 
 def ordinary(info: Info, *names: str) -> dict[str, Any]:
     """An ordinary value for those of these options that the target has, and for what enables them."""
-    wanted = itertools.chain(names, *(ENABLED_BY.get(name, ()) for name in names))
-    return {name: values(info, name)[0] for name in wanted if name in settable(info) and values(info, name)}
+    wanted = itertools.chain(names, *map(enablers, names))
+    known = [name for name in wanted if name in settable(info) and values(info, name)]
+    return for_worker(info, {name: values(info, name)[0] for name in known})
 
 
 def stretched(info: Info, factor: int) -> dict[str, Any]:
     """The options that make a schedule take `factor` times as long."""
-    needed = {*required(info), "total_iters", "anneal_epochs"} & info.options.keys()
-    lengths = {
-        name: np.multiply(_listed(name)[0], factor).tolist() for name in sorted(needed) if _is_length(name)
-    }
-    return lengths or dict.fromkeys(needed & {"gamma"}, 1 - 1 / (8 * factor))
+    needed = sorted({*required(info), "total_iters", "anneal_epochs"} & info.options.keys())
+    if lengths := [name for name in needed if _is_length(name)]:
+        return {name: np.multiply(_listed(name)[0], factor).tolist() for name in lengths}
+    return {"gamma": 1 - 1 / (8 * factor)} if "gamma" in needed else {}
 
 
 def _is_length(name: str) -> bool:
     return bool(_listed(name)) and np.array(_listed(name)[0]).dtype.kind == "i"
-
-
-def variations(info: Info) -> Iterator[dict[str, Any]]:
-    """Each option at each of its values, then the pairs that interact."""
-    names, base = settable(info), required(info)
-    for name in names:
-        for value in values(info, name)[name in base :]:
-            yield {**ordinary(info, name), name: value}
-    for pair in _PAIRS:
-        if set(pair) <= set(names):
-            yield ordinary(info, *pair)

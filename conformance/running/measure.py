@@ -7,15 +7,15 @@ from typing import Any
 
 from optconform.errors import BadInput, CannotMeasure
 from optconform.gate import concerns
-from optconform.gate.difference import agreements
+from optconform.gate.agreement import agreements
 from optconform.probing import identify, schedules
 from optconform.probing.probes import REVISIONS
 from optconform.probing.roles import HYPERPARAMETERS
 from optconform.recipes import command
 from optconform.recipes.measuring import Recipes
-from optconform.recording import laws_check, recorder
+from optconform.recording import laws_check, survey
 from optconform.reference.traits import TRAITS
-from optconform.reports.model import LAW, MEASURED, NO_HARDWARE, Environment, Finding, Results, Target, Trait
+from optconform.reports.model import MEASURED, NO_HARDWARE, Environment, Finding, Results, Target, Trait
 
 from . import interpreter, selection
 from .notes import Notes
@@ -41,7 +41,7 @@ def examine(subject: Subject, settings: Settings, baseline: Results | None = Non
             notes.identity = identify.identify(subject, notes, settings.seed)
             own_rate = notes.identity.schedules == "own"
         if settings.record:
-            recorder.record(subject, notes, own_rate, baseline)
+            survey.record(subject, notes, own_rate, baseline)
         if settings.record or settings.laws:
             laws_check.check(subject, notes)
     except CannotMeasure as error:
@@ -56,7 +56,7 @@ def traits() -> dict[str, Trait]:
 
 
 def gather(measured: Sequence[Measured], python: str, patterns: Sequence[str]) -> Results:
-    """The results of these targets. Where several have one name, the first has its first path."""
+    """The results of these targets. Several may have one name, each on a backend of its own."""
     versions = {name: version for each in measured for name, version in each.subject.versions.items()}
     results = Results(
         selection=list(patterns),
@@ -66,7 +66,6 @@ def gather(measured: Sequence[Measured], python: str, patterns: Sequence[str]) -
         roles=HYPERPARAMETERS,
         revisions=dict(REVISIONS),
     )
-    first_paths: dict[str, str] = {}
     for each in measured:
         subject, notes, info = each.subject, each.notes, each.subject.info
         target = Target(
@@ -74,14 +73,12 @@ def gather(measured: Sequence[Measured], python: str, patterns: Sequence[str]) -
             info.framework,
             notes.family,
             subject.library,
-            notes.required,
             notes.coverage,
             packages=sorted(subject.versions.keys() - {"numpy"}),
             prefix=subject.prefix,
             attribute=subject.attribute,
         )
         results.targets.setdefault(subject.name, target)
-        first_paths.setdefault(subject.name, subject.paths[0].name)
         results.seconds[subject.name] = round(results.seconds.get(subject.name, 0) + each.seconds, 3)
         results.findings += notes.findings
         results.recordings |= notes.recordings
@@ -89,9 +86,7 @@ def gather(measured: Sequence[Measured], python: str, patterns: Sequence[str]) -
         results.exhibits += notes.exhibits
         results.problems += notes.problems
         results.skipped += notes.skipped
-    results.findings += agreements(
-        [f for f in results.findings if f.kind != LAW], results.recordings, first_paths
-    )
+    results.findings += agreements(results.findings, results.recordings)
     results.findings.sort(key=lambda finding: finding.key)
     results.recordings = dict(sorted(results.recordings.items()))
 
@@ -136,6 +131,7 @@ def measure(
     results.problems = [*problems, *sorted(set(pool.problems)), *results.problems]
     results.skipped = sorted({*skipped, *results.skipped})
     results.requested_paths = sorted(settings.paths)
+    results.installed = sorted(python.installed)
     results.concerns = concerns.of(results)
     return results
 

@@ -24,7 +24,6 @@ class Notes:
 
     target: str
     family: str = ""
-    required: dict[str, Any] = field(default_factory=dict)
     coverage: Coverage = field(default_factory=Coverage)
     findings: list[Finding] = field(default_factory=list)
     recordings: dict[str, Recording] = field(default_factory=dict)

@@ -68,7 +68,18 @@ class Subject:
                 self.interruptions.append(failure)
             raise
 
+    def refusal(self, scenario: Scenario) -> Failed | None:
+        """What the target raises when it is built for a scenario. No step is taken, so that is quick."""
+        try:
+            self._ask("build", scenario)
+        except Failed as failure:
+            return failure
+        return None
+
     def _attempt(self, scenario: Scenario, again: bool = False) -> Trajectory:
+        return Trajectory(**self._ask("play", scenario, again=again))
+
+    def _ask(self, request: str, scenario: Scenario, **more: Any) -> Any:
         if self.deaths > 1:
             raise CannotMeasure("it was given up after it took its worker down twice running")
         allowed = self.timeout * (1 + scenario.steps / 500)
@@ -77,9 +88,9 @@ class Subject:
         try:
             if self.deaths:
                 self.channel.call("open", LOAD * self.timeout, **self.opening)
-            played = self.channel.call("play", allowed, name=self.name, scenario=vars(scenario), again=again)
+            answer = self.channel.call(request, allowed, name=self.name, scenario=vars(scenario), **more)
         except Failed as failure:
             self.deaths = self.deaths + 1 if failure.fatal else 0
             raise
         self.deaths = 0
-        return Trajectory(**played)
+        return answer

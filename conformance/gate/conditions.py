@@ -1,0 +1,149 @@
+"""Finds the option, pair or event that some recordings have in common and the unchanged ones lack."""
+
+import itertools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from optconform.recording import tolerance
+from optconform.reports.model import Case, Change, Finding, Recording
+
+from .agreement import plainness
+
+_MISS = 0.35
+"""What an unchanged case counts against a condition that it meets. A changed one counts 1 for it. It is less,
+because another option may hide a fault."""
+_COSTS = {"on": 0.6, "event": 0.6, "is": 0.7, "event-is": 0.7, "off": 0.9, "unset": 1.0}
+"""What each term of a condition must earn, so that the simplest that fits is taken."""
+_APART = 10
+"""Changes that are this many times as large as all the others may have a cause of their own."""
+_MOST_CLUSTERS = 6
+_LONG = 100
+
+
+class Term(NamedTuple):
+    """A fact about a case: an option is `on`, `off`, `unset` or has a value, or an event occurs."""
+
+    test: Literal["on", "off", "unset", "is", "event", "event-is"]
+    name: str
+    value: str = ""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Changed recordings that meet one condition."""
+
+    terms: tuple[Term, ...]
+    changes: list[Change]
+    is_everywhere: bool = True
+    """False if the same condition leaves some path unchanged."""
+    is_certain: bool = True
+    """False if other conditions fit as well, as when a single case changed."""
+
+
+def terms_of(case: Case, on_by_default: Mapping[str, bool]) -> frozenset[Term]:
+    """Everything that a condition could say of a case."""
+    terms = set()
+    for name, is_on in {
+        **on_by_default,
+        **{name: bool(value) for name, value in case.options.items()},
+    }.items():
+        terms.add(Term("on" if is_on else "off", name))
+        terms.add(Term("is", name, repr(case.options[name])) if name in case.options else Term("unset", name))
+    for name, value in case.events.items():
+        if name != "steps":
+            terms |= {Term("event", name), Term("event-is", name, repr(value))}
+        elif isinstance(value, int) and value > _LONG:
+            terms.add(Term("event", name))
+    return frozenset(terms)
+
+
+class Locator:
+    """Splits the changed recordings of one target into clusters, the largest change first."""
+
+    def __init__(
+        self,
+        changes: Sequence[Change],
+        unchanged: Sequence[Finding],
+        recordings: Mapping[str, Recording],
+        on_by_default: Mapping[str, bool],
+    ) -> None:
+        self.changes = changes
+        findings = [*(change.finding for change in changes), *unchanged]
+        self.terms = [terms_of(finding.case, on_by_default) for finding in findings]
+        self.resolutions = [tolerance.resolution(recordings[finding.recording]) for finding in unchanged]
+        # A set of findings is the bits of an integer: the changed ones first, then the unchanged.
+        self.having: dict[Term, int] = defaultdict(int)
+        self.on_path: dict[str, int] = defaultdict(int)
+        for index, finding in enumerate(findings):
+            self.on_path[finding.path] |= 1 << index
+            for term in self.terms[index]:
+                self.having[term] |= 1 << index
+
+    def clusters(self) -> Iterator[Cluster]:
+        left = set(range(len(self.changes)))
+        for _ in range(_MOST_CLUSTERS):
+            if not left:
+                return
+            cluster, members = self._outsized(left) or self._best(left, ())
+            yield cluster
+            left -= members
+        if left:
+            yield Cluster((), [self.changes[index] for index in sorted(left)], is_certain=False)
+
+    def _outsized(self, left: set[int]) -> tuple[Cluster, set[int]] | None:
+        """The cluster of the largest changes, if they stand apart and one condition accounts for them."""
+        ranked = sorted(left, key=lambda index: -self.changes[index].size)
+        for count in range(1, len(ranked)):
+            above, below = (self.changes[index].size for index in ranked[count - 1 : count + 1])
+            if above > _APART * below and (count >= 3 or math.isinf(above) or not below):
+                cluster, members = self._best(set(ranked[:count]), ranked[count:])
+                if cluster.is_certain and len(members) >= 0.8 * count:
+                    return cluster, members
+        return None
+
+    def _best(self, wanted: set[int], smaller: Collection[int]) -> tuple[Cluster, set[int]]:
+        """The condition that most of `wanted` meet, and fewest of the unchanged or `smaller` ones."""
+        size = statistics.median(self.changes[index].size or math.inf for index in wanted)
+        # A case that could not have shown a change of this size says nothing against it.
+        sharp = [
+            len(self.changes) + i for i, resolution in enumerate(self.resolutions) if resolution < size / 3
+        ]
+        hits, misses = _bits(wanted), _bits([*sharp, *smaller])
+        examples = sorted(wanted, key=lambda index: plainness(self.changes[index].finding))
+        pools = [sorted(self.terms[index]) for index in dict.fromkeys([*examples[:2], examples[-1]])]
+        conditions = [terms for pool in pools for n in (0, 1, 2) for terms in itertools.combinations(pool, n)]
+        scores = {terms: self._score(terms, hits, misses) for terms in dict.fromkeys(conditions)}
+        best = max(scores, key=scores.__getitem__)
+
+        meeting = self._meeting(best)
+        members = {index for index in wanted if meeting >> index & 1}
+        names = {term.name for term in best}
+        rivals = [t for t in scores if math.isclose(scores[t], scores[best]) and {x.name for x in t} != names]
+        is_everywhere = all(
+            path & meeting & hits or not path & meeting & misses for path in self.on_path.values()
+        )
+        cases = {self.changes[index].finding.case for index in members}
+        changes = [self.changes[index] for index in sorted(members)]
+        return Cluster(best, changes, is_everywhere, is_certain=not rivals or len(cases) > 2), members
+
+    def _meeting(self, terms: Sequence[Term]) -> int:
+        meeting = -1
+        for term in terms:
+            meeting &= self.having[term]
+        return meeting
+
+    def _score(self, terms: Sequence[Term], hits: int, misses: int) -> float:
+        meeting = self._meeting(terms)
+        score = -sum(_COSTS[term.test] for term in terms)
+        for path in self.on_path.values():
+            if found := meeting & path & hits:
+                score += found.bit_count() - _MISS * (meeting & path & misses).bit_count()
+        return score
+
+
+def _bits(indices: Collection[int]) -> int:
+    return sum(1 << index for index in indices)

@@ -1,0 +1,50 @@
+"""Says what a comparison covered, and what it did not: a pass claims only what was measured."""
+
+from collections.abc import Iterator, Sequence
+
+from optconform.adapters import paths
+from optconform.reports import summary
+from optconform.reports.model import Change, Finding, Results
+
+_MOST = 6
+
+
+def covered(compared: Sequence[Finding], new: Results) -> str:
+    """A sentence about the measurements that both sides have."""
+    if not compared:
+        return ""
+    runs = sum(finding.kind == "recording" for finding in compared)
+    others = summary.count(len(compared) - runs, "other measurement")
+    parts = [f"Compared {summary.count(runs, 'recorded run')} and {others}"]
+    names = sorted({finding.path for finding in compared}, key=paths.order)
+    parts.append(f"on the {'path' if len(names) == 1 else 'paths'} {summary.few(names, _MOST)}")
+    # The figures are those of the new run, so they hold only for a target whose every recording was compared.
+    played = {finding.key for finding in new.findings if finding.recording} - {f.key for f in compared}
+    whole = {finding.target for finding in compared} - {key.target for key in played}
+    coverages = [new.targets[name].coverage for name in whole if name in new.targets]
+    if options := sum(coverage.options for coverage in coverages):
+        pairs = summary.count(sum(coverage.pairs for coverage in coverages), "pair")
+        parts.append(f"with {summary.count(options, 'option')} and {pairs} of option values and events")
+    return ", ".join(parts) + "."
+
+
+def not_covered(compared: Sequence[Finding], notices: Sequence[Change], new: Results) -> Iterator[str]:
+    """A sentence for each kind of thing that the comparison says nothing about."""
+    targets = {finding.target for finding in compared}
+    known = {name: target for name, target in new.targets.items() if name in targets}
+    for name in targets & new.outlines.keys():
+        yield from (f"{name}: {part}" for part in new.outlines[name].not_checked)
+    measured = {finding.target for finding in new.findings if finding.dtype and not finding.failure}
+    if idle := sorted({finding.target for finding in new.findings} - measured):
+        yield f"Targets that could not be exercised: {summary.few(idle, _MOST)}."
+    missed = [(name, option) for name, target in known.items() for option in target.coverage.missed]
+    if missed:
+        names = [f"`{option}`" if len(known) == 1 else f"`{option}` of {name}" for name, option in missed]
+        yield f"Options that could not be exercised: {summary.few(names, _MOST)}."
+    one_sided = [change for change in notices if change.kind in ("new", "not-comparable")]
+    if cases := sum(change.finding.kind == "recording" for change in one_sided):
+        yield f"{summary.count(cases, 'recorded run')} that only one side has."
+    if lacking := sorted({change.finding.path for change in notices if change.kind == "no-hardware"}):
+        yield f"The paths {summary.listed(lacking)}, for which this machine lacks the hardware."
+    if unasked := sorted({word for target in known.values() for word in target.coverage.on_request}):
+        yield f"What runs only on request: {summary.listed(f'`--path {word}`' for word in unasked)}."
