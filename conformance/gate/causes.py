@@ -252,7 +252,7 @@ def _cause(same: Sequence[_Group], sides: Sides, waiver: str) -> Cause:
         what = ", ".join(filter(None, [when, first.says]))
     if 0 < first.size < ROUNDING:
         what += ", which is no more than rounding"
-    affects = f"It affects only training {when}." if when else "It affects everyone who uses it."
+    affects = f"Only training {when}." if when else "Everyone who uses it."
     affects = f"{affects} {paths.notes(first.on)}".strip()
     who = summary.few(change.finding.target for change in changes)
     return Cause(who, what, changes, first.size, affects, _advice(first, sides), waiver)
@@ -264,4 +264,5 @@ def _advice(each: _Group, sides: Sides) -> str:
         return avoid or "Keep to one of the two, so that your runs can be compared."
     if 0 < each.size < ROUNDING:
         return "It is safe to accept."
-    return f"If that is you, keep the earlier version or expect other results. {avoid}".strip()
+    advice = "If that is you, keep the earlier version or expect other results; if not, accept the change."
+    return f"{advice} {avoid}".strip()

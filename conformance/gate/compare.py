@@ -183,7 +183,7 @@ def _failures(
     found = causes.group(by_absence.pop("", []), sides, waiver)
     for what, own in by_absence.items():
         advice = "If your code does not use it, accept the change."
-        found.append(Cause(_who(own), what, own, _RAISES, "It affects everyone who uses it.", advice, waiver))
+        found.append(Cause(_who(own), what, own, _RAISES, "Everyone who uses it.", advice, waiver))
     return sorted(found, key=lambda cause: -cause.size)
 
 

@@ -49,7 +49,7 @@ def difference(
     if new.kind == "default":
         return _between_defaults(old.answer, new.answer)
     gap = new.rivals.get(old.answer) or (new.gap if new.status == "unknown" else None)
-    return Difference(f"{_meaning(old)} → {_meaning(new)}", gap, *effect_of(gap))
+    return Difference(f"it was “{_meaning(old)}”, and is “{_meaning(new)}”", gap, *effect_of(gap))
 
 
 def _between_defaults(old: str, new: str) -> Difference | None:
@@ -58,7 +58,7 @@ def _between_defaults(old: str, new: str) -> Difference | None:
             return None  # one release keeps it in float32
     except ValueError:
         pass
-    return Difference(f"{old} → {new}")
+    return Difference(f"went from {old} to {new}")
 
 
 def _meaning(finding: Finding) -> str:
