@@ -1,6 +1,7 @@
 """Turns broken laws into the items that need attention: what goes wrong, how much, and how to avoid it."""
 
 import math
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -62,14 +63,18 @@ def causes(results: Results) -> list[Cause]:
 
 
 def _behaviour(finding: Finding, target: Target, only_on: tuple[str, ...]) -> _Behaviour:
-    events, symptom = finding.case.events, _symptom(finding)
-    variations = tuple(name for name in events.get("variations", ()) if name in VARIATIONS)
+    events, symptom, variations = finding.case.events, _symptom(finding), _variations([finding])[:1]
     # What half precision does is the framework's doing, whichever library's optimizer it is.
     package = target.framework if finding.dtype != "float32" else target.library or target.framework
     method = str(events.get("resume", ""))
     return _Behaviour(
         package, target.kind, finding.case.name, variations, method, symptom, finding.dtype, only_on
     )
+
+
+def _variations(findings: Sequence[Finding]) -> tuple[str, ...]:
+    named = (name for finding in findings for name in finding.case.events.get("variations", ()))
+    return tuple(name for name in dict.fromkeys(named) if name in VARIATIONS)
 
 
 def _symptom(finding: Finding) -> str:
@@ -96,7 +101,7 @@ def _share(finding: Finding) -> float:
 def _effect(behaviour: _Behaviour, findings: Sequence[Finding]) -> str:
     is_schedule = behaviour.kind == "schedule"
     if behaviour.symptom == "raises":
-        return f"it raises ({findings[0].detail[:160]})"
+        return f"it raises {textwrap.shorten(findings[0].detail, 100, placeholder=' …')}"
     if behaviour.symptom == "nan":
         return "the learning rate is not finite" if is_schedule else "parameters become NaN or infinite"
     if behaviour.symptom == "frozen":
@@ -140,8 +145,9 @@ def _cause(behaviour: _Behaviour, findings: list[Finding]) -> Cause:
     changes = []
     for finding in findings:
         effect = _effect(behaviour, [finding])
-        sentence = f"{_when(behaviour)}, {effect}"
+        sentence = f"{_when(behaviour._replace(variations=_variations([finding])))}, {effect}"
         changes.append(Change("amiss", None, finding, sentence, finding.gap, effect, _size(finding)))
+    behaviour = behaviour._replace(variations=_variations(findings))
     targets = ", ".join(dict.fromkeys(map(_with_options, findings)))
     unchosen = paths.notes(behaviour.only_on)
     return Cause(

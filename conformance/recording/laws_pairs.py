@@ -76,7 +76,8 @@ def pairs(variation: Variation, info: Info, plain: Scenario, size: Size) -> Iter
     elif variation.name == "own-options":
         yield from _own_options(variation, info, plain)
     elif variation.name == "own-dtypes":
-        dtypes = np.resize(["float32", "bfloat16", "float64"], len(plain.shapes)).tolist()
+        # The coarsest comes first, where code that takes one dtype for a whole group would take it from.
+        dtypes = np.resize(["bfloat16", "float32", "float64"], len(plain.shapes)).tolist()
         apart = [replace(one, dtype=dtype) for one, dtype in zip(alone(plain), dtypes, strict=True)]
         yield Pair(variation, apart, replace(plain, dtypes=dtypes))
     elif variation.name == "maximize":

@@ -98,10 +98,12 @@ class Player:
         bound = self._bound(pair, expected)
         if _within(observed, expected, bound):
             return Ruling(pair, "holds")
+        if pair.varied.dtypes:
+            bound = bound + 2 * self._cost_of_dtypes(pair, expected)
         for index in range(1, _CONTROLS + 1):
             bound = np.maximum(bound, _CLEAR * self._spread(pair, expected, index))
             if _within(observed, expected, bound):
-                reason = "Its steps are random, or magnify rounding, by as much as the two runs differ."
+                reason = "Chance or rounding alone moves its steps by as much as the two runs differ."
                 return Ruling(pair, "undecidable", reason=reason)
         return Ruling(pair, "broken", _gap(pair.varied, observed, expected, bound))
 
@@ -123,6 +125,13 @@ class Player:
             return unit * np.maximum.accumulate(np.abs(expected).max(axis=1, keepdims=True)) + 0 * expected
         updates = np.abs(_updates(pair.varied, expected)).max(axis=1, keepdims=True)
         return np.cumsum(unit * updates + 4 * PRECISIONS["float32"].u * np.abs(expected), axis=0)
+
+    def _cost_of_dtypes(self, pair: Pair, expected: np.ndarray) -> Any:
+        """How far its own dtype takes each tensor from float32. Among finer tensors it may be spared that."""
+        try:
+            return np.abs(expected - self.rows(*(replace(plain, dtype="float32") for plain in pair.plain)))
+        except Failed:
+            return np.inf
 
     def _spread(self, pair: Pair, expected: np.ndarray, seed: int) -> Any:
         """How far the plain run moves, up to each step, with other random numbers and other rounding."""

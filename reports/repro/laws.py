@@ -18,6 +18,9 @@ _UNSTORED: dict[str, Any] = {
     "options": {},
 }
 """The fields of a scenario that these scripts read, with the values that a results file leaves out."""
+_ANYWHERE = ("finite", "resume")
+_LAWS = {"keras": (*_ANYWHERE, "groups")}
+"""The laws that a framework's templates can show. torch's show all."""
 _SCALE = 256
 """The laws' numbers are whole multiples of 1/256, and are shorter to print as such."""
 _ROUNDING = 1e-5
@@ -36,7 +39,7 @@ def script(lookup: Lookup, finding: Finding) -> str:
     try:
         values = {**_UNSTORED, **stored, **results.scenarios[stored["inputs"]]}
         values |= scripts.target_values(lookup, finding) | _law_values(finding, values)
-        if values["library"] != "torch" and finding.case.name not in ("finite", "resume"):
+        if values["library"] != "torch" and finding.case.name not in _LAWS.get(values["library"], _ANYWHERE):
             raise Inexpressible("the report writes none for this law in this framework")
         groups = scripts.option_values(lookup, finding, {**values, "groups": values["own_groups"]})
         # `option_values` takes a group's `lr` for a factor, and leaves it out of the group.
