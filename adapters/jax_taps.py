@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
+import signal
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -13,6 +16,9 @@ import numpy as np
 from jax.experimental import io_callback
 
 from .watch.tally import ELEMENTS, Sample, Tally, Track, huge_ends
+
+_SIGNAL = getattr(signal, "SIGVTALRM", None)
+"""One that training scripts leave alone."""
 
 
 def signature(leaves: Sequence[Any]) -> frozenset[Hashable]:
@@ -112,7 +118,33 @@ def first_elements(leaves: Sequence[Any]) -> Any:
     return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(leaf)[:ELEMENTS].astype(float) for leaf in leaves)])
 
 
-def reporter(tally: Tally, track: Track, finish: Callable[[], None]) -> Callable[..., None]:
+def stopper(finish: Callable[[], None]) -> Callable[[], None]:
+    """A function with which a callback stops the script.
+
+    A callback that blocked in one of XLA's threads would hold up all later work on its device. So it signals
+    the main thread, which then finishes.
+    """
+
+    def stop_here(*_: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # the script has ruled the CPU out
+            jax.config.update("jax_default_device", jax.devices("cpu")[0])
+        finish()
+
+    def is_main() -> bool:
+        return threading.current_thread() is threading.main_thread()
+
+    def stop() -> None:
+        if is_main() or _SIGNAL is None or signal.getsignal(_SIGNAL) is not stop_here:
+            stop_here()
+        else:
+            signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
+
+    if _SIGNAL is not None and is_main():
+        signal.signal(_SIGNAL, stop_here)
+    return stop
+
+
+def reporter(tally: Tally, track: Track, stop: Callable[[], None]) -> Callable[..., None]:
     """A function that reports one call of an optimizer.
 
     It takes all the gradients, then lists of tensors for the fields of `Sample` from `before` on. `state`
@@ -120,10 +152,12 @@ def reporter(tally: Tally, track: Track, finish: Callable[[], None]) -> Callable
     """
 
     def arrived(replica: Any, *fields: Any) -> None:
-        if not replica and not tally.done:
+        if tally.done:
+            raise RuntimeError("optconform has seen enough")  # this ends a loop that runs on the device
+        if not replica:
             tally.on_update(track, Sample(*(np.array(values, float) for values in fields)))
             if tally.done:
-                finish()
+                stop()
 
     @_once
     def send(*arrays: Any) -> Any:

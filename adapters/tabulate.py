@@ -38,3 +38,9 @@ def sampled(function: Callable[[int], Any], steps: int) -> np.ndarray:
 def shortest(value: Any) -> float:
     """The shortest decimal that a float32 stands for: 0.001, and not 0.0010000000475."""
     return float(str(np.float32(value))) if float(np.float32(value)) == float(value) else float(value)
+
+
+def until_negative(rates: np.ndarray) -> np.ndarray:
+    """A decay that passes through zero was not meant to be followed that far. For a run of unknown length."""
+    negative = np.flatnonzero(rates < 0)
+    return rates[: negative[0]] if negative.size and rates[: negative[0]].any() else rates

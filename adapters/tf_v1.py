@@ -11,7 +11,9 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from . import signatures
+from . import signatures, tf_v1_factory
+from .reading import Reading
+from .recipe import Horizon
 from .base import Adapter, Factory, Rates, Run, Sparse, is_a, members
 from .scenario import Info, Path, Scenario, Unsupported, model_shapes
 
@@ -54,7 +56,8 @@ class EagerRun(Run):
             rate = lambda: tf.gather(table, self.global_step)  # noqa: E731
         if self.is_recipe:
             v1.get_collection_ref(v1.GraphKeys.GLOBAL_STEP)[:] = [self.global_step]
-            self.optimizer = self.target(self.params, list(self.params))[0]
+            self.returned = self.target.make(self.params, list(self.params))
+            self.optimizer = self.returned[0] if type(self.returned) in (tuple, list) else self.returned
             self.rate_attribute = "_lr" if hasattr(self.optimizer, "_lr") else "_learning_rate"
             if scenario.lr is not None:
                 setattr(self.optimizer, self.rate_attribute, rate)
@@ -267,6 +270,9 @@ class V1Adapter(Adapter):
 
     def sample(self, recipe: Factory) -> Any:
         return EagerRun(recipe, _BLANK).optimizer
+
+    def read(self, factory: Factory, horizon: Horizon) -> Reading:
+        return tf_v1_factory.read(factory, horizon, EagerRun(factory, _BLANK))
 
     def describe(self, target: Any) -> Info:
         if isinstance(target, Factory):

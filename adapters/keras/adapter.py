@@ -78,11 +78,11 @@ class KerasAdapter(Adapter):
     def read(self, function: Factory, horizon: Horizon) -> Reading:
         return factory.read(function, horizon, self)
 
-    @functools.cache  # noqa: B019
     def miniature(self, recipe: Factory) -> Any:
         """What is measured of a recipe."""
-        is_read = isinstance(recipe, KerasMiniature)
-        return recipe if is_read else self.read(recipe, Horizon()).miniatures[0].target
+        if isinstance(recipe, KerasMiniature):
+            return recipe
+        return self.read(recipe, Horizon()).miniatures[0].target
 
     def describe(self, target: Any) -> Info:
         if isinstance(target, Factory):

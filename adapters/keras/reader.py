@@ -11,6 +11,7 @@ import numpy as np
 from ..reading import Curves, Miniature, Reading, plain_items
 from ..recipe import DEFAULT_STEPS, Clip, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule
 from ..scenario import Path
+from ..tabulate import until_negative
 from ..watch import lengths
 from ..watch.course import Course
 from . import rates
@@ -130,7 +131,8 @@ class Reader:
                 counts = self.counts(each.optimizer, self.updates(each))
                 by_batch = accumulation_of(each.optimizer) > 1 and counts[0] > 0
                 schedule = Schedule(rates.parts_of(held, self.keras), "micro-batch" if by_batch else "update")
-                found.append((schedule, rates.tabulate(held, counts, self.adapter)))
+                curve = rates.tabulate(held, counts, self.adapter)
+                found.append((schedule, curve if each.course.calls else until_negative(curve)))
             elif each.course.parts:
                 found.append(self.set_by_hand(each))
             elif rows is None:

@@ -75,7 +75,7 @@ class JaxTaps(Taps):
 
     def report(self, track: Track, gradients: list[Any], *sampled: list[Any]) -> None:
         if track not in self.reporters:
-            self.reporters[track] = self.jax.reporter(self.tally, track, self.finish)
+            self.reporters[track] = self.jax.reporter(self.tally, track, self.jax.stopper(self.finish))
         self.reporters[track](gradients, *sampled)
 
 

@@ -105,11 +105,11 @@ class OptaxAdapter(Adapter):
     def read(self, function: Factory, horizon: Horizon) -> Reading:
         return factory.read(function, horizon)
 
-    @functools.cache  # noqa: B019
     def miniature(self, recipe: Factory) -> Any:
         """What is measured of a recipe."""
-        is_read = isinstance(recipe, OptaxMiniature)
-        return recipe if is_read else self.read(recipe, Horizon()).miniatures[0].target
+        if isinstance(recipe, OptaxMiniature):
+            return recipe
+        return self.read(recipe, Horizon()).miniatures[0].target
 
     def describe(self, target: Any) -> Info:
         if isinstance(target, Factory):

@@ -80,7 +80,7 @@ class Layout:
         alike: dict[Any, list[int]] = {}
         for index in sorted(set(range(len(tree))) - self.frozen):
             acting = [stage for stage in self.stages if index in stage.tensors]
-            switches = tuple(index in off for stage in acting for off in stage.off.values())
+            switches = repr([stage.particular_to(index) for stage in acting])
             alike.setdefault((tuple(acting), switches), []).append(index)
         groups = [_members(list(acting), tensors) for (acting, _), tensors in alike.items()]
         unused = [stage for stage in self.stages if not stage.tensors and stage.name != "set_to_zero"]
@@ -144,7 +144,7 @@ def _members(stages: list[Stage], tensors: list[int]) -> Members:
         factors = [f for f in factors if acting.index(f.stage) >= acting.index(whole[0])]
     options: dict[str, Any] = {}
     for stage in acting:
-        arguments = stage.arguments_of(tensors[0]) if tensors else stage.arguments
+        arguments = {**stage.arguments, **stage.particular_to(tensors[0])} if tensors else stage.arguments
         for name, value in arguments.items():
             if stage.name in CLIPS or Factor(stage, name) in factors or name in (*SEEDS, "flip_sign"):
                 continue

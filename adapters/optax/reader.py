@@ -12,7 +12,7 @@ import numpy as np
 from ..reading import Curves, Miniature, NotATarget, Reading, constants_of
 from ..recipe import DEFAULT_STEPS, Clip, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule, Tensor
 from ..scenario import Path
-from ..tabulate import shortest
+from ..tabulate import shortest, until_negative
 from ..watch.course import Course
 from .calls import call_of
 from .layout import CLIPS, Layout, Members, spelled_out
@@ -94,10 +94,12 @@ class Reader:
             values = values_of(layout, group, steps, self.known.setdefault(steps, {}))
             if course.rates is not None and group.injected_rate:
                 values["lr"] = values["lr"] / group.injected_rate * course.rates
+            elif isinstance(values["lr"], np.ndarray) and not course.calls:
+                values["lr"] = until_negative(values["lr"])
             for name, value in values.items():
                 if isinstance(value, np.ndarray):
                     value, curve = curves.add(value)
-                    value = shortest(value)
+                    value = shortest(np.float32(value))
                     following.update({} if curve is None else {name: curve})
                 options[name] = value
             groups.append(Group([start + index for index in group.tensors], options, following))

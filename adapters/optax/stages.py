@@ -25,6 +25,7 @@ _ROUTING = ("chain", "named_chain", "masked", "multi_transform", "partition", "w
 _FREEZING = ("freeze", "selective_transform")
 _MASKS = ("mask", "weight_decay_mask", "trust_ratio_mask", "freeze_mask", "param_labels")
 _SWITCHED_OFF = {"trust_ratio_mask": ("trust_coefficient",)}
+_SCALARS = {bool, int, float, str}
 _DECAYS = ("weight_decay", "weight_decay_rate")
 
 
@@ -56,14 +57,18 @@ class Stage:
     """The stages that wrap it."""
     is_routed: bool = False
     """Whether a mask or labels gave it its tensors."""
+    by_tensor: dict[str, list[Any]] = field(default_factory=dict)
+    """The arguments that are trees, with a plain value for each tensor."""
     injected: dict[str, Dial] = field(default_factory=dict)
     """The arguments that come from `inject_hyperparams`."""
 
     def dial(self, argument: str) -> Dial:
         return self.injected.get(argument) or Dial(identity(self.transformation), argument)
 
-    def arguments_of(self, tensor: int) -> dict[str, Any]:
-        return {name: 0.0 if tensor in self.off.get(name, ()) else v for name, v in self.arguments.items()}
+    def particular_to(self, tensor: int) -> dict[str, Any]:
+        """The arguments that this tensor may have otherwise than the rest."""
+        switched = {name: 0.0 for name, off in self.off.items() if tensor in off and name in self.arguments}
+        return {**switched, **{name: values[tensor] for name, values in self.by_tensor.items()}}
 
 
 def enclosed(transformation: Any) -> dict[str, Any]:
@@ -139,16 +144,11 @@ def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = 
                 for option in _SWITCHED_OFF.get(key, _DECAYS)
             }
             own = {k: v for k, v in arguments.items() if k not in marks and not _inside(v)}
-            yield Stage(
-                name,
-                own,
-                tensors,
-                transformation,
-                call is None,
-                bool(inner),
-                off,
-                is_routed=routed is not None,
-            )
+            trees = {k: list(map(plain, jax.tree_util.tree_leaves(v))) for k, v in own.items() if tree.mirrors(v)}
+            own = {key: value for key, value in own.items() if key not in trees}
+            by_tensor = {key: values for key, values in trees.items() if set(map(type, values)) <= _SCALARS}
+            stage = Stage(name, own, tensors, transformation, call is None, bool(inner), off)
+            yield replace(stage, is_routed=routed is not None, by_tensor=by_tensor)
         for each in inner:
             for stage in stages_of(each, tree, routed):
                 yield replace(stage, within=(*within, *stage.within))

@@ -133,7 +133,7 @@ class Watcher:
         seen = course.sight(self.built_at.get(tensors, ()))
         watched = Watched(layout, "jit" if is_traced else "default", sampled, seen)
         track = Track(watched, tensors, accumulation)
-        watched.report = jax_taps.reporter(self.tally, track, self.finish)
+        watched.report = jax_taps.reporter(self.tally, track, jax_taps.stopper(self.finish))
         self.signatures.add(track.tensors)
         self.tally.tracks.append(track)
         return track
