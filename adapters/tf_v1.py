@@ -12,9 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from . import signatures, tf_v1_factory
+from .base import Adapter, Factory, Rates, Run, Sparse, is_a, members
 from .reading import Reading
 from .recipe import Horizon
-from .base import Adapter, Factory, Rates, Run, Sparse, is_a, members
 from .scenario import Info, Path, Scenario, Unsupported, model_shapes
 
 v1 = tf.compat.v1

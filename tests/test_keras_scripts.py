@@ -40,7 +40,7 @@ with tf.io.gfile.GFile("saved/log", "w") as log:
 with tf.summary.create_file_writer("saved").as_default():
     tf.summary.write("loss", 1.0, step=0)
 model.compile("sgd", "mse", run_eagerly=True)
-model.fit(x, y, batch_size=160, epochs=9, verbose=0, callbacks=[callbacks.ModelCheckpoint("saved/best.keras")])
+model.fit(x, y, 160, epochs=9, verbose=0, callbacks=[callbacks.ModelCheckpoint("saved/best.keras")])
 """
 )
 FILES = ["model.weights.h5", "checkpoint.index", "old/weights", "moved", "notes", "log", "best.keras"]
@@ -65,7 +65,8 @@ class WarmUp(callbacks.Callback):
         self.model.optimizer.learning_rate = self.peak * min(1, self.seen / self.steps)
 model.get_layer("body").trainable = False
 model.compile(optimizers.RMSprop(momentum=0.5), "mse")
-model.fit(x, y, epochs=50, verbose=0, callbacks=[WarmUp(0.01, 200), callbacks.EarlyStopping("loss", patience=9)])
+stopping = callbacks.EarlyStopping("loss", patience=9)
+model.fit(x, y, epochs=50, verbose=0, callbacks=[WarmUp(0.01, 200), stopping])
 """
 )
 SLOW = {
@@ -157,7 +158,10 @@ model.compile({optimizer}, "mse")
 halve = callbacks.LearningRateScheduler(lambda epoch: 0.01 * 0.5 ** (epoch // 10))
 model.fit(x, y, epochs=30, verbose=0, callbacks=[halve])
 """
-    for name, optimizer in [("new", "optimizers.AdamW(clipvalue=0.5)"), ("legacy", "optimizers.legacy.Adam(clipvalue=0.5)")]
+    for name, optimizer in [
+        ("new", "optimizers.AdamW(clipvalue=0.5)"),
+        ("legacy", "optimizers.legacy.Adam(clipvalue=0.5)"),
+    ]
 }
 
 
@@ -186,7 +190,9 @@ def slow(tmp_path_factory):
 
 def check_fit(read):
     recipe, (optimizer,) = read.recipe, read.recipe.optimizers
-    decayed = [recipe.tensors[i].name for g in optimizer.groups if g.options["weight_decay"] for i in g.tensors]
+    decayed = [
+        recipe.tensors[i].name for g in optimizer.groups if g.options["weight_decay"] for i in g.tensors
+    ]
     assert decayed == ["stem/kernel", "head/kernel"]
     assert [part.name for part in optimizer.schedule.parts] == ["LearningRateScheduler", "ReduceLROnPlateau"]
     assert recipe.values(0, 0)[[0, 2, 5, 29]] == pytest.approx([1e-3 / 3, 1e-3, 5e-4, 1e-5])
@@ -197,7 +203,11 @@ def check_fit(read):
 
 def check_accumulates(read):
     recipe, (optimizer,) = read.recipe, read.recipe.optimizers
-    assert (optimizer.accumulation, optimizer.schedule.advances, recipe.loop.updates) == (2, "micro-batch", 500)
+    assert (optimizer.accumulation, optimizer.schedule.advances, recipe.loop.updates) == (
+        2,
+        "micro-batch",
+        500,
+    )
     assert recipe.values(0, 0)[[0, 49]] == pytest.approx([1e-4, 0.0099], rel=1e-4)
     assert recipe.loop.loss_scaling.arguments["initial_scale"] == 2**15
     assert recipe.loop.averaging[0].arguments["decay"] == 0.99

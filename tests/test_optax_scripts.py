@@ -59,7 +59,9 @@ SLOW = {
     "plain again": PLAIN,
     "mask inverted": TRAIN_STATE.replace("ndim > 1", "ndim <= 1"),
     "longer decay": TRAIN_STATE.replace("decay_steps=STEPS", "decay_steps=500_000"),
-    "clip and accumulation": TRAIN_STATE.replace("norm(1.0)", "norm(0.01)").replace("100_000, 4", "100_000, 2"),
+    "clip and accumulation": TRAIN_STATE.replace("norm(1.0)", "norm(0.01)").replace(
+        "100_000, 4", "100_000, 2"
+    ),
     "eager": START + "tx = optax.rmsprop(1e-2)" + LOOP.replace("jax.jit(learn)", "learn"),
     "stages": START
     + """
@@ -130,7 +132,9 @@ for i in range(1, 601):
         updates, actor_state = actor_tx.update(jax.grad(lambda a: (a["w"] ** 2).sum())(actor), actor_state)
         actor = optax.apply_updates(actor, updates)
 """,
-    "updates dropped": START + "tx = optax.sgd(0.1, 0.9)" + LOOP.replace("params, state = step", "_, state = step"),
+    "updates dropped": START
+    + "tx = optax.sgd(0.1, 0.9)"
+    + LOOP.replace("params, state = step", "_, state = step"),
     "nnx": START
     + """
 from flax import nnx
@@ -193,7 +197,9 @@ def test_a_plain_loop_is_read_with_its_groups_and_its_length(usual):
 def test_a_train_state_is_read_through_accumulation_and_clipping(usual):
     read = usual["train state"]
     recipe, (optimizer,) = read.recipe, read.recipe.optimizers
-    decayed = [recipe.tensors[i].name for g in optimizer.groups if g.options["weight_decay"] for i in g.tensors]
+    decayed = [
+        recipe.tensors[i].name for g in optimizer.groups if g.options["weight_decay"] for i in g.tensors
+    ]
     assert decayed == ["embed/embedding", "head/kernel", "mlp_0/kernel", "mlp_1/kernel"]
     assert (optimizer.accumulation, optimizer.averages, recipe.loop.updates) == (4, True, 100_000)
     assert recipe.loop.clips == [Clip("global-norm", 1.0)]

@@ -51,7 +51,9 @@ def summed_up(live, identifies=True):
 def read(source, identifies=True):
     """A factory, or a script's words, read in this process. A refusal gives its text."""
     try:
-        return summed_up(opening.read("target", InProcess(), FRAMEWORKS[1:], source, Settings(), Horizon()), identifies)
+        return summed_up(
+            opening.read("target", InProcess(), FRAMEWORKS[1:], source, Settings(), Horizon()), identifies
+        )
     except Failed as failure:
         return str(failure)
 
@@ -62,7 +64,7 @@ def changes(old, new):
 
 
 def read_scripts(folder, sources, imports, env=None):
-    """For each source, by name, its `Read` or the text of the refusal. Each runs in `folder`, and is undone."""
+    """For each source, by name, its `Read` or the text of the refusal. Each runs in `folder`."""
     files = {name: folder / f"script_{index}.py" for index, name in enumerate(sources)}
     for name, file in files.items():
         file.write_text(sources[name], encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Notes the calls that build transformations and schedules: optax returns closures, and keeps no arguments."""
+"""Notes the calls that build transformations and schedules, since optax keeps none of their arguments."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads what a user's function returns: transformations, and perhaps parameters, schedules or a train state."""
+"""Reads what a user's function returns: transformations, with any parameters, schedules or train state."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +21,9 @@ from . import calls
 from .layout import Layout, Members
 from .runs import OptaxRun
 from .stages import Rebuilder
+
+_MANY = 100
+"""A scenario with more steps than this is compiled whole."""
 
 
 def tabulate(schedule: Any, steps: Any) -> np.ndarray:
@@ -170,9 +174,11 @@ class MiniatureRun(OptaxRun):
         self.context = calls.noting if injects else contextlib.nullcontext
         with self.context():
             super().__init__(target, scenario)
-        if scenario.path == "jit" and not scenario.scheduled:
-            key = scenario.dtype, scenario.lr is None, tuple(scenario.shares), bool(scenario.overflows)
-            self.update = target.compiled.setdefault(key, self.update)
+        if scenario.scheduled:
+            self.now["rates"] = jnp.asarray(scenario.lr)
+        if scenario.path == "jit":
+            key = scenario.dtype, scenario.lr is None, scenario.scheduled, bool(scenario.overflows)
+            self.update = target.compiled.setdefault((*key, *scenario.shares), self.update)
         if scenario.counts is None:
             steps = np.arange(scenario.steps)
             counted = steps - np.searchsorted(scenario.overflows, steps)
@@ -185,7 +191,7 @@ class MiniatureRun(OptaxRun):
     def make(self, now: dict[str, Any]) -> Any:
         scenario, target, dials = self.scenario, self.target, {}
         if scenario.scheduled:
-            dials = target.dials(lambda count: jnp.asarray(scenario.lr)[count], scenario.shares)
+            dials = target.dials(lambda count: now.get("rates", jnp.ones(1))[count], scenario.shares)
         elif scenario.lr is not None:
             dials = target.dials(lambda _: jnp.asarray(now.get("lr", 1.0), self.dtype), scenario.shares)
         elif not target.is_scheduled:
@@ -213,6 +219,36 @@ class MiniatureRun(OptaxRun):
             return once(part, carried[1], carried[0], now), None
 
         return jax.lax.scan(call, (params, state), jnp.array(weights, self.dtype))[0]
+
+    def loop(self) -> None:
+        scenario = self.scenario
+        events = [scenario.resume, scenario.jump, scenario.overflows, scenario.rows, scenario.scheduled]
+        has_events = any(events) or scenario.curvature is not None or self.paired
+        if scenario.path != "jit" or scenario.steps <= _MANY or has_events:
+            super().loop()
+        else:
+            self.loop_in_one_call()
+
+    def loop_in_one_call(self) -> None:
+        scenario, lanes = self.scenario, self.scenario.lanes
+        starts = np.cumsum([math.prod(shape) for shape in scenario.shapes])[:-1]
+
+        def tensors(row: Any) -> Any:
+            parts = jnp.split((row if lanes is None else row[lanes]).astype(self.dtype), starts)
+            return self.tree([part.reshape(shape) for part, shape in zip(parts, scenario.shapes)])
+
+        def step(carried: Any, inputs: Any) -> Any:
+            (params, self.state), (theta, gradient, rate, gap) = carried, inputs
+            self.jump(gap)
+            params = params if theta is None else tensors(theta)
+            now = {} if rate is None else {"lr": rate}
+            params, state = self.updated(tensors(gradient), self.state, params, now)
+            leaves = jax.tree_util.tree_leaves(params)
+            return (params, state), jnp.concatenate([leaves[position].ravel() for position in self.order])
+
+        gaps = np.diff(scenario.clock, prepend=scenario.clock[0] - 1).astype("int32") - 1
+        inputs = scenario.thetas, scenario.gradients, scenario.lr, gaps
+        self.thetas = np.asarray(jax.lax.scan(step, (self.params, self.state), inputs)[1])  # type: ignore[assignment]
 
     def restart(self, scenario: Scenario) -> bool:
         return False  # a new run finds the compiled step in its target

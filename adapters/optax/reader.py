@@ -114,13 +114,14 @@ class Reader:
         name = name_of(layout.transformation)
         if len(layout.optimizers) > 1:
             name = f"{' and '.join(members[0].rule) or 'no rule'} in {name}"
+        advances: Any = "update" if parts or plateaus else "never"
         return Optimizer(
             name,
             groups,
             wrappers=[_part(stage) for stage in stages if stage.wraps or stage in late_clips],
             schedule=Schedule(
                 [*parts, *plateaus],
-                "epoch" if course.by_epoch else "update" if parts or plateaus else "never",
+                "epoch" if course.by_epoch else advances,
                 curves.curves,
                 bool(plateaus),
             ),

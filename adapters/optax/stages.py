@@ -144,7 +144,9 @@ def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = 
                 for option in _SWITCHED_OFF.get(key, _DECAYS)
             }
             own = {k: v for k, v in arguments.items() if k not in marks and not _inside(v)}
-            trees = {k: list(map(plain, jax.tree_util.tree_leaves(v))) for k, v in own.items() if tree.mirrors(v)}
+            trees = {
+                k: list(map(plain, jax.tree_util.tree_leaves(v))) for k, v in own.items() if tree.mirrors(v)
+            }
             own = {key: value for key, value in own.items() if key not in trees}
             by_tensor = {key: values for key, values in trees.items() if set(map(type, values)) <= _SCALARS}
             stage = Stage(name, own, tensors, transformation, call is None, bool(inner), off)
