@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from . import story
 from .model import Comparison, Results
-from .terminal import printable
+from .wrapping import printable
 
 
 def render(results: Results, comparison: Comparison | None = None) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from . import story
 from .model import Comparison, Results
-from .terminal import printable
+from .wrapping import printable
 
 _LONGEST = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from rich.console import Console
 
-from optconform.reports import junit, markdown, phrases, terminal
+from optconform.reports import junit, markdown, phrases, terminal, wrapping
 from optconform.reports.html import figures
 from optconform.reports.model import Case, Cause, Change, Comparison, Environment, Finding, Results, Target
 
@@ -41,7 +41,7 @@ def compared(**fields):
 
 
 def printed(results, comparison=None):
-    console = Console(file=io.StringIO(), width=terminal.WIDTH)
+    console = Console(file=io.StringIO(), width=wrapping.WIDTH)
     terminal.show(console, results, comparison)
     return console.file.getvalue()
 

@@ -14,7 +14,7 @@ from optconform.errors import BadInput, CannotMeasure
 from optconform.reports.masking import mask
 
 from . import bisecting, gating, porting
-from .shared import DEFAULT_OUT
+from .shared import DEFAULT_OUT, warn
 
 _COMMANDS = [
     gating.run,
@@ -41,10 +41,8 @@ def commands() -> None:
 
 
 class _ToStandardError(logging.Handler):
-    """Looks the stream up for each message, because the progress line replaces it while it shows."""
-
     def emit(self, record: logging.LogRecord) -> None:
-        print(mask(record.getMessage()), file=sys.stderr)
+        warn(record.getMessage())
 
 
 def _replace_old_verdict(problem: str) -> None:
@@ -83,11 +81,11 @@ def main() -> None:
         _replace_old_verdict("It was interrupted before the run was complete.")
         status = 130
     except (BadInput, CannotMeasure) as error:
-        click.echo(mask(f"Error: {error}"), err=True)
+        warn(f"Error: {error}")
         _replace_old_verdict(str(error))
         status = error.exit_status
     except OSError as error:
-        click.echo(mask(f"Error: {error}"), err=True)
+        warn(f"Error: {error}")
         _replace_old_verdict(str(error))
         status = CannotMeasure.exit_status
     gc.freeze()  # or Python would search them all for garbage on its way out

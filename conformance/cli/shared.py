@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from optconform.errors import CannotMeasure
+from optconform.reports import wrapping
 from optconform.reports.masking import mask
 
 if TYPE_CHECKING:
@@ -111,15 +112,29 @@ def printing() -> Iterator["Console"]:
     """Standard output. A reader that leaves early, as `head` does, changes neither files nor exit status."""
     from rich.console import Console
 
-    from optconform.reports import terminal
-
     with contextlib.suppress(BrokenPipeError, SystemExit):  # which of the two depends on Rich's version
-        yield Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else terminal.WIDTH)
+        yield Console(width=_width())
+
+
+def _width() -> int:
+    """`COLUMNS`, the terminal's width, or else that of a log."""
+    return max(shutil.get_terminal_size((wrapping.WIDTH, 24)).columns, 40)
 
 
 def say(text: str) -> None:
     with printing() as console:
-        console.out(text, highlight=False)
+        console.out(wrapping.wrap(text, console.width), highlight=False)
+
+
+def say_where(what: str, file: Path) -> None:
+    """Prints a file's path whole, so that it can be opened."""
+    with printing() as console:
+        console.out(f"{what} {file}", highlight=False)
+
+
+def warn(text: str) -> None:
+    """Prints to standard error, which the progress line replaces while it shows."""
+    print(wrapping.wrap(mask(text), _width()), file=sys.stderr)
 
 
 def finish(out: Path, results: "Results", comparison: "Comparison | None", status: int, *inputs: Path) -> int:
@@ -136,7 +151,7 @@ def finish(out: Path, results: "Results", comparison: "Comparison | None", statu
     try:
         output.write_reports(out, results, comparison, inputs)
     except CannotMeasure as error:
-        click.echo(f"Error: {error}", err=True)
+        warn(f"Error: {error}")
         return 1 if status == 1 else error.exit_status
-    say(f"\nReport: {out / 'report.html'}")
+    say_where("\nReport:", out / "report.html")
     return status

@@ -114,7 +114,9 @@ def check(
 ) -> Comparison:
     """Measures the targets, by default those that the baseline chose, and compares them with it."""
     if not baseline.exists():
-        raise BadInput(f"There is no baseline {baseline}. To make one, run: {accept or 'check --update'}")
+        raise BadInput(
+            f"There is no baseline {baseline}. To make one, run:\n    {accept or 'check --update'}"
+        )
     whole, allowed = _one_run(baseline), _waivers(waiver_file, baseline)
     if whole.problems:
         raise BadInput(

@@ -8,7 +8,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from .. import summary
-from ..terminal import printable
+from ..wrapping import printable
 
 LONGEST = 600
 """The characters of a name or message that a page shows. The filter `whole` lifts the limit."""
