@@ -106,7 +106,7 @@ _VARIATIONS = [
         "own-dtypes",
         "with parameters of several dtypes",
         "with separate optimizers",
-        "Give each dtype an optimizer of its own.",
+        "Keep every parameter in float32, or give each dtype an optimizer of its own.",
         needs="dtypes",
         may_refuse=True,
     ),

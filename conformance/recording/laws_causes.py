@@ -36,15 +36,17 @@ class _Behaviour(NamedTuple):
     symptom: str
     dtype: str
     only_on: tuple[str, ...]
-    """The paths, if the target's others keep the law."""
+    """The paths, unless it is broken on the default one, or on all."""
 
 
 def causes(results: Results) -> list[Cause]:
     """An item for each behaviour of a framework or library that breaks a law, the most harmful first."""
     by_question: dict[tuple[int, str, str, str], list[Finding]] = defaultdict(list)
+    measured_on: dict[tuple[int, str], set[str]] = defaultdict(set)
     for finding in results.findings:
         if finding.kind == LAW and finding.answer and finding.case.name in LAWS:
             by_question[finding.environment, finding.target, finding.case.name, finding.dtype].append(finding)
+            measured_on[finding.environment, finding.target].add(finding.path)
 
     items: dict[_Behaviour, list[Finding]] = defaultdict(list)
     for (environment, name, law, dtype), on_paths in by_question.items():
@@ -52,8 +54,8 @@ def causes(results: Results) -> list[Cause]:
         explained = {f.path for f in in_float32 if f.answer == BROKEN} if dtype != "float32" else set()
         broken = [f for f in on_paths if f.answer == BROKEN and f.path not in explained]
         # An ε that the dtype cannot hold is one behaviour, although some kernels compute in a wider type.
-        as_one = law == "finite" or all(finding.answer == BROKEN for finding in on_paths)
-        as_one = as_one or any(finding.path == "default" for finding in broken)
+        where = {finding.path for finding in broken}
+        as_one = dtype == "float16" or "default" in where or where == measured_on[environment, name]
         only_on = () if as_one else tuple(finding.path for finding in broken)
         if broken:
             target = results.targets.get(name) or Target("optimizer", "")
