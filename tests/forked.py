@@ -45,6 +45,16 @@ def _report(file):
         os._exit(0)
 
 
+def _read_in_a_fork(path):
+    with tempfile.TemporaryDirectory() as journal:
+        if not os.fork():
+            torch.seed()
+            os.environ[children.JOURNAL] = journal
+            threading.Thread(target=_report, args=[Path(path)]).start()
+            runner.obey()
+        os.wait()
+
+
 if __name__ == "__main__":
     import gc
 
@@ -58,11 +68,4 @@ if __name__ == "__main__":
     import optconform.recipes.storing  # noqa: F401
 
     gc.freeze()
-    for path in sys.argv[1:]:
-        with tempfile.TemporaryDirectory() as journal:
-            if not os.fork():
-                torch.seed()
-                os.environ[children.JOURNAL] = journal
-                threading.Thread(target=_report, args=[Path(path)]).start()
-                runner.obey()
-            os.wait()
+    list(map(_read_in_a_fork, sys.argv[1:]))  # a loop here would be taken for the script's

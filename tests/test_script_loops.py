@@ -175,10 +175,11 @@ for epoch in range(15):
 """,
         (150, "epoch", {10: 0.1, 14: 0.05}),
     ),
-    "a table of rates, in one of several folds": (
+    "a table of rates": (
         """
 import numpy as np
-for fold in range(5):
+def run_fold():
+    global optimizer
     optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
     table = np.linspace(0.1, 0.0, 101)
     for epoch in range(10):
@@ -188,6 +189,7 @@ for fold in range(5):
                 group["lr"] = table[it]
             learn(x)
             optimizer.step()
+run_fold()
 """,
         (100, "update", {0: 0.1, 50: 0.05}),
     ),

@@ -18,7 +18,8 @@ from .. import signatures
 from ..recipe import DEFAULT_STEPS, Horizon, Part, Schedule
 from ..watch import lengths
 from ..watch.rehearsal import LONGEST, Rehearsal, Seen
-from ..watch.slicing import Cut, RateIsData, Unreadable
+from ..watch.scope import Cut
+from ..watch.slicing import RateIsData, Unreadable
 from . import winding
 from .assembly import Followed
 from .births import Births
@@ -30,7 +31,7 @@ _SET_BY_HAND = ("lr", "momentum", "weight_decay", "betas")
 def follow(track: Track, births: Births, horizon: Horizon) -> Followed:
     cut = Cut([*_SET_BY_HAND, *track.set_outside], winding.is_scheduler)
     try:
-        return _rehearse(track, births, horizon, cut)
+        followed = _rehearse(track, births, horizon, cut)
     except Unreadable as reason:
         followed = _wind(track, births, horizon)
         repeats = _repeats(track, followed)
@@ -45,9 +46,9 @@ def follow(track: Track, births: Births, horizon: Horizon) -> Followed:
                 followed.unread.append(
                     f"when {name}'s scheduler is stepped after update {seen}, because {reason}"
                 )
-        return followed
-    finally:
-        track.clockwork.release()
+    track.clockwork.release()
+    followed.unread += cut.unread
+    return followed
 
 
 def _paces(track: Track) -> list[int]:
@@ -76,7 +77,9 @@ def _rehearse(track: Track, births: Births, horizon: Horizon, cut: Cut) -> Follo
     draws = max(update.batches for update in track.updates[1:] or track.updates)
     batches = track.accumulation if draws >= track.accumulation or track.wrappers else 1
     numbers = [update.numbers for update in track.updates]
-    seen = Seen(track.places, numbers, birth.lines if birth else (), batches, track.batches_per_epoch)
+    seen = Seen(
+        track.places, numbers, birth.lines if birth else (), batches, track.batches_per_epoch, track.optimizer
+    )
     rehearsal = Rehearsal(seen, cut, horizon)
 
     # A scheduler that the loop is not seen to step may be stepped through a library's wrapper.
@@ -216,7 +219,7 @@ def _as_seen(track: Track, followed: Followed, cut: Cut) -> Followed:
     parts = list(track.parts)
     if cut.setters:
         digest = hashlib.sha256("\n".join(sorted(set(cut.setters))).encode()).hexdigest()[:8]
-        parts.append(Part("the loop", {"digest of its code": digest}))
+        parts.append(Part("the loop", {**dict(sorted(cut.arguments.items())), "digest of its code": digest}))
     options = [name for name in track.updates[0].options[0] if name.partition("[")[0] in track.set_outside]
     followed.series = {
         index: {

@@ -37,7 +37,7 @@ class Inventory:
     def indices(self, params: Sequence[Any]) -> list[int]:
         return [self.index[id(param)] for param in params if id(param) in self.index]
 
-    def add(self, param: Any, name: str, layer: Any, gets_gradient: bool) -> None:
+    def add(self, param: Any, name: str, layer: Any, trained: set[int] | None) -> None:
         if id(param) in self.index:
             return  # a tied weight goes by its first name
         self.index[id(param)] = len(self.params)
@@ -51,8 +51,8 @@ class Inventory:
                 _layer_kind(type(layer)),
                 _role(name),
                 "" if layer is None else type(layer).__name__,
-                param.requires_grad,
-                gets_gradient,
+                param.requires_grad or id(param) in (trained or ()),  # a GAN freezes each half in turn
+                trained is None or id(param) in trained,
             )
         )
 
@@ -91,10 +91,10 @@ def take(
         labels.add(label)
         for path, layer in model.named_modules(prefix=label if len(models) > 1 else ""):
             for name, param in layer.named_parameters(prefix=path, recurse=False):
-                inventory.add(param, name, layer, trained is None or id(param) in trained)
+                inventory.add(param, name, layer, trained)
     for number, param in enumerate(param for param in held if id(param) not in inventory.index):
         name = variables.get(id(param), f"unnamed.{number}")
-        inventory.add(param, name, None, trained is None or id(param) in trained)
+        inventory.add(param, name, None, trained)
     return inventory
 
 

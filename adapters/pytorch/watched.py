@@ -87,7 +87,9 @@ def _variable_names(places: Sequence[frames.Place]) -> dict[int, str]:
     for place in frames.users(list(places)):
         variables = dict(place.frame.f_locals)
         variables.update(getattr(variables.get("self"), "__dict__", {}))
-        for name, value in variables.items():
+        records = (value for value in variables.values() if frames.is_record(type(value)))
+        members = [item for record in records for item in getattr(record, "__dict__", {}).items()]
+        for name, value in [*variables.items(), *members]:
             names.setdefault(id(value), name)
     return names
 

@@ -75,6 +75,8 @@ def _is_plain_call(
         local = {s.name for s in body if isinstance(s, ast.FunctionDef)}
         inner.update(dict.fromkeys(local, abs))  # their bodies are among the statements that are checked
         return bool(body) and all(is_arithmetic(s, inner, allowed, (*seen, callee.__code__)) for s in body)
+    if isinstance(call.func, ast.Attribute) and call.func.attr in ("size", "numel"):
+        return hasattr(resolve(call.func.value, names), "shape")
     if isinstance(call.func, ast.Attribute) and call.func.attr in _METHODS:
         holder = resolve(call.func.value, names)
         if holder is UNRESOLVED or isinstance(holder, (Mapping, list, tuple, str)):
@@ -93,38 +95,4 @@ def _is_plain_call(
         or isinstance(callee, np.ufunc)
         or getattr(callee, "__module__", "") in _MODULES
         or (callee is not UNRESOLVED and allowed(callee))
-    )
-
-
-def reads(node: ast.AST, values_only: bool = False) -> set[str]:
-    """The variables that an expression reads, with their attributes and constant keys: `args.lr`.
-
-    With `values_only`, one whose length alone is taken is left out.
-    """
-    if is_variable(node):
-        return {ast.unparse(node)}
-    if values_only and isinstance(node, ast.Call) and ast.unparse(node.func) == "len":
-        return set()
-    return {name for child in ast.iter_child_nodes(node) for name in reads(child, values_only)}
-
-
-def is_variable(node: ast.AST) -> bool:
-    if isinstance(node, ast.Subscript):
-        return isinstance(node.slice, ast.Constant) and is_variable(node.value)
-    return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and is_variable(node.value))
-
-
-def written(target: ast.AST) -> set[str]:
-    """The variables that an assignment to `target` changes."""
-    if isinstance(target, (ast.Tuple, ast.List)):
-        return {name for item in target.elts for name in written(item)}
-    if is_variable(target):
-        return {ast.unparse(target)}
-    return written(target.value) if isinstance(target, (ast.Starred, ast.Subscript, ast.Attribute)) else set()
-
-
-def overlap(some: set[str], wholes: set[str]) -> bool:
-    """Whether any of `some` is one of `wholes`, or a member of one."""
-    return any(
-        name == whole or name.startswith((f"{whole}.", f"{whole}[")) for name in some for whole in wholes
     )

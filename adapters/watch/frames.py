@@ -96,12 +96,12 @@ def _numbers_in(members: Mapping[Any, Any], spelling: str, depth: int) -> Iterat
         elif depth and "{" not in expression:
             if type(value) is dict and len(value) <= _MOST_MEMBERS:
                 yield from _numbers_in(value, expression + "[{!r}]", depth - 1)
-            elif _is_record(type(value)):
+            elif is_record(type(value)):
                 yield from _numbers_in(getattr(value, "__dict__", {}), expression + ".{}", depth - 1)
 
 
 @functools.cache
-def _is_record(kind: type) -> bool:
+def is_record(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return kind in (argparse.Namespace, types.SimpleNamespace) or bool(file and is_users(file))
 

@@ -16,7 +16,8 @@ from typing import Any
 
 from ..recipe import DEFAULT_STEPS, Horizon
 from .frames import Numbers, Place, body_of, holds, users
-from .slicing import Cut, Slice, Unreadable
+from .scope import Cut
+from .slicing import Slice, Unreadable
 
 LONGEST = 2 * DEFAULT_STEPS
 """The most updates that are followed of a run that states its end."""
@@ -37,6 +38,7 @@ class Seen:
     """Drawn for one update."""
     batches_per_epoch: int = 0
     """The length of the data loader in use, where the loop's source does not show it."""
+    optimizer: Any = None
 
 
 @dataclass
@@ -67,6 +69,11 @@ class Rehearsal:
             built = [line for code, line in seen.built_at if code is place.code]
             if loop := _outermost_loop(body_of(place.code), place.line, built):
                 Slice.of(cut, places[index:], [loop]).build()
+                if any(
+                    _outermost_loop(body_of(p.code), p.line, []) not in (None, loop)
+                    for p in places[: index + 1]
+                ):
+                    cut.unread.append("what happens once an outer loop builds the optimizer again")
                 break
         else:
             raise Unreadable("the training loop is in a library")
@@ -112,6 +119,7 @@ class Rehearsal:
     def _play(self, most: int, checking: bool) -> None:
         self.played, self.most, self.checking = Played(), most, checking
         self.idle = self.turns_taken = 0
+        self.is_chosen = True
         self.endless = self.over_data = self.epoch_opens = False
         try:
             self._set_counters()
@@ -134,6 +142,8 @@ class Rehearsal:
     # What the slices call
 
     def update(self) -> None:
+        if not self.is_chosen:
+            return
         played = self.played
         k, self.idle = played.updates, 0
         if k == self.most:
@@ -151,13 +161,19 @@ class Rehearsal:
         if self.checking and played.updates == self.most:
             raise _Stop
 
+    def choose(self, value: Any, phase: str | None) -> None:
+        """In a loop over phases or over optimizers, only one turn takes the update that is followed."""
+        self.is_chosen = (
+            value == phase if phase else self.seen.optimizer in (value, getattr(value, "optimizer", 0))
+        )
+
     def end(self) -> None:
         self.played.ended = True
         raise _Stop
 
     def enter(self, depth: int) -> None:
         self.turn()
-        if depth == self.cut.loops > 1:
+        if depth == self.cut.loops > 1 and self.is_chosen:
             self.epoch_opens = True
             if self.played.updates:
                 self.on_epoch()
