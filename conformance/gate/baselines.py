@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from optconform.errors import BadInput
+from optconform.recipes.gating import accepted_targets, with_waived_miniatures
 from optconform.reports.model import NO_HARDWARE, Environment, Finding, Key, Results
 from optconform.running import selection
 
@@ -46,6 +47,7 @@ def accepted(old: Results, new: Results, waived: Collection[Key] = ()) -> Result
         if then and is_recorded and not difference(then, finding, old.recordings, new.recordings):
             finding = replace(finding, recording=then.recording)
         findings[finding.key] = finding
+    findings = with_waived_miniatures(findings, old, waived)
     findings |= {key: before[key] for key in waived if key in before}
 
     environment = new.environments[0]
@@ -55,7 +57,7 @@ def accepted(old: Results, new: Results, waived: Collection[Key] = ()) -> Result
         selection=[*old.selection, *new.selection],
         environments=[Environment(environment.python, {**kept_versions, **environment.versions})],
         findings=list(findings.values()),
-        targets={**old.targets, **new.targets},
+        targets=accepted_targets(old, new, waived),
         recordings={**old.recordings, **new.recordings},
     )
     return _pruned(merged)

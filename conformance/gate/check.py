@@ -11,6 +11,7 @@ from pathlib import Path
 from optconform import output
 from optconform.errors import BadInput
 from optconform.probing.roles import HYPERPARAMETERS
+from optconform.recipes.command import is_script
 from optconform.reports import baseline as baseline_file
 from optconform.reports import files
 from optconform.reports.model import Comparison, Results, key_of
@@ -73,10 +74,14 @@ def _complete(comparison: Comparison) -> Comparison:
 def _measure_for(baseline: Results | None, file: Path, targets: Sequence[str], settings: Settings) -> Results:
     """Measures the targets, or the baseline's, in the baseline's project folder and with its cases."""
     folder = baselines.project_folder(baseline, file)
-    names = [baselines.named_from(folder, target, baseline, file) for target in selection.tidy(targets)]
+    scripts = list(filter(is_script, targets))  # as they were typed, since tidying masks their secrets
+    others = selection.tidy([target for target in targets if target not in scripts])
+    names = [*scripts, *(baselines.named_from(folder, target, baseline, file) for target in others)]
     if baseline is None:
         return measure(names, settings)
-    settings = replace(settings, paths=sorted({*settings.paths, *baseline.requested_paths}))
+    settings = replace(
+        settings, paths=sorted({*settings.paths, *baseline.requested_paths}), typed_in=Path.cwd()
+    )
     if folder != Path.cwd():
         python = settings.python and _absolute(settings.python)
         settings = replace(settings, python=python, requirements=list(map(_absolute, settings.requirements)))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from optconform.adapters import paths
+from optconform.recipes.gating import RecipeChanges
 from optconform.reports import summary
 from optconform.reports.model import (
     AGREEMENT,
@@ -125,6 +126,8 @@ def compare(old: Results, new: Results, waivers: Sequence[Waiver] = (), accept: 
     """What changed from `old` to `new`."""
     comparer = _Comparer(old, new)
     outcome = comparer.run()
+    recipes = RecipeChanges.between(old, new)
+    outcome.failing, outcome.notices = map(recipes.unexplained, (outcome.failing, outcome.notices))
     sides = causes.Sides(old, new, outcome.unchanged)
     waived, stale, open_changes = [], [], outcome.failing
     for waiver in waivers:
@@ -132,7 +135,7 @@ def compare(old: Results, new: Results, waivers: Sequence[Waiver] = (), accept: 
             stale.append(str(waiver))
         waived += _failures(list(filter(waiver.lets_through, open_changes)), sides, comparer, waiver.reason)
         open_changes = [change for change in open_changes if not waiver.lets_through(change)]
-    return Comparison(
+    comparison = Comparison(
         old=old,
         new=new,
         compared=len(outcome.compared),
@@ -145,6 +148,7 @@ def compare(old: Results, new: Results, waivers: Sequence[Waiver] = (), accept: 
         not_covered=list(scope.not_covered(outcome.compared, outcome.notices, new)),
         accept=accept,
     )
+    return recipes.add_to(comparison, waivers)
 
 
 def _uncompared(old: Results, new: Results, outcome: _Outcome, comparer: _Comparer) -> list[str]:

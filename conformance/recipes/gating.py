@@ -8,12 +8,16 @@ from msgspec.structs import replace
 from optconform.adapters.scenario import STAND_IN_RANKS
 from optconform.gate.waivers import Waiver
 from optconform.reports import summary
-from optconform.reports.model import Cause, Change, Comparison, Key, Results, Target
+from optconform.reports.model import Cause, Change, Comparison, Finding, Key, Results, Target
 from optconform.reports.recipe import StoredRecipe
 from optconform.running import selection
 
 from . import outlines
+from .command import is_script
 from .comparing import Difference, differences
+
+_SHAPING_PARTS = {"parameters", "optimizers", "groups", "schedule"}
+"""The parts that a miniature is made from. They refer to each other, so they are kept or accepted together."""
 
 
 @dataclass
@@ -27,12 +31,16 @@ class RecipeChanges:
     """The recipes whose own changes account for those of their miniatures."""
     outdated: list[str] = field(default_factory=list)
     """Those for which the baseline measured the stand-in's tensors, in place of the recipe's own."""
+    unfinished: list[str] = field(default_factory=list)
+    """The scripts that could not be run. That makes the run incomplete, and is no change."""
     not_covered: list[str] = field(default_factory=list)
 
     @classmethod
     def between(cls, old: Results, new: Results) -> "RecipeChanges":
         changes = cls()
-        held = {finding.target for finding in old.findings} & {finding.target for finding in new.findings}
+        measured = {finding.target for finding in new.findings}
+        changes.unfinished = [name for name in filter(is_script, new.selection) if name not in measured]
+        held = {finding.target for finding in old.findings} & measured
         for name in sorted(held & old.targets.keys() & new.targets.keys()):
             then, now = old.targets[name].recipe, new.targets[name].recipe
             if then and now:
@@ -64,7 +72,9 @@ class RecipeChanges:
         return [change for change in changes if not self._accounts_for(change.finding.target)]
 
     def _accounts_for(self, target: str) -> bool:
-        return any(selection.matches(target, name) for name in (*self.reshaped, *self.outdated))
+        return any(
+            selection.matches(target, name) for name in (*self.reshaped, *self.outdated, *self.unfinished)
+        )
 
     def add_to(self, comparison: Comparison, waivers: Sequence[Waiver]) -> Comparison:
         failures = []
@@ -122,10 +132,27 @@ def accepted_targets(old: Results, new: Results, waived: Collection[Key]) -> dic
     return targets
 
 
+def with_waived_miniatures(
+    findings: dict[Key, Finding], old: Results, waived: Collection[Key]
+) -> dict[Key, Finding]:
+    """Where a recipe's groups stay as they were, so do the findings of its miniatures."""
+    names = {
+        k.target
+        for k in waived
+        if k.question.kind == outlines.RECIPE and k.question.case.name in _SHAPING_PARTS
+    }
+
+    def stays(target: str) -> bool:
+        return any(selection.matches(target, name) for name in names)
+
+    others = {key: finding for key, finding in findings.items() if not stays(key.target)}
+    return others | {finding.key: finding for finding in old.findings if stays(finding.target)}
+
+
 def _with_parts(new: StoredRecipe, old: StoredRecipe, parts: Collection[str]) -> StoredRecipe:
-    """`new`, with these parts from `old`. Tensors, groups and schedules refer to each other, and go together."""
+    """`new`, with these parts from `old`."""
     kept: list[str] = []
-    if {"parameters", "optimizers", "groups", "schedule"} & set(parts):
+    if _SHAPING_PARTS & set(parts):
         kept += ["optimizers", "frozen", "left_out", "updates", "epochs", "steps_per_epoch"]
     if "loop" in parts:
         kept += ["clips", "gradient_factor", "loss_scaling", "averaging"]

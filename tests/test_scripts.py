@@ -1,0 +1,107 @@
+"""The example scripts under the real command, on the real libraries."""
+
+import shutil
+
+import pytest
+
+from optconform.gate import check as gate
+from optconform.running.settings import Settings
+
+slow = pytest.mark.slow
+FACTS = {
+    "bare_loop": {"Clipping": "a global norm of 1", "Length": "100,000 updates"},
+    "per_epoch": {"Clipping": "none", "Weight averaging": "AveragedModel(decay=0.99)"},
+    "gan": {"Schedule 2": "constant", "Length": "30,000 updates"},
+    "with_trainer": {"Clipping": "a global norm of 1", "Accumulation": "4 backward passes for each update"},
+    "with_lightning": {"Clipping": "a global norm of 0.5", "Length": "50 epochs (800 updates)"},
+    "with_accelerate": {"Clipping": "a global norm of 1", "Length": "20 epochs (640 updates)"},
+}
+
+
+@pytest.fixture
+def examples(repository, tmp_path, monkeypatch):
+    folder = shutil.copytree(repository / "examples" / "torch", tmp_path / "project")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def gated(name, examples):
+    results, _ = gate.update([f"python {name}.py"], examples / gate.BASELINE, Settings())
+    assert not results.problems and not results.concerns
+    outline, recipe = results.outlines[f"python {name}.py"], results.targets[f"python {name}.py"].recipe
+    assert FACTS[name].items() <= outline.facts.items() and not outline.not_checked
+    assert {optimizer.first_updates for optimizer in recipe.optimizers} == {"confirmed"}
+
+
+@pytest.mark.parametrize("name", ["with_trainer", "with_lightning", "with_accelerate"])
+def test_a_library_s_loop_is_read_and_its_rule_confirmed(examples, name):
+    before = set(examples.iterdir())
+    gated(name, examples)
+    assert set(examples.iterdir()) - before == {examples / gate.BASELINE}
+
+
+@slow
+@pytest.mark.parametrize("name", FACTS)
+def test_ten_repeats_raise_no_alarm(examples, name):
+    gated(name, examples)
+    for _ in range(10):
+        comparison = gate.check([], examples / gate.BASELINE, Settings())
+        assert (comparison.exit_status, comparison.notices) == (0, []), comparison.failures
+
+
+def test_adopting_the_gate_takes_two_commands(cli, examples):
+    done = cli("check", "python gan.py", "--update", "--steps", "77", cwd=examples, env={"COLUMNS": "100"})
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "RMSprop, ε outside the root" in done.stdout and "critic.{0,2}.weight" in done.stdout
+    assert max(map(len, done.stdout.splitlines())) <= 100
+
+    edit(examples / "gan.py", "lr=5e-5", "lr=5e-4")
+    edit(examples / "gan.py", "parameters(), 0.5)", "parameters(), 0.1)")
+    waiver = '[[waiver]]\ntarget = "python gan.py"\ntrait = "recipe:loop"\nreason = "on trial"\n'
+    (examples / "optconform-waivers.toml").write_text(waiver)
+    baseline = examples / gate.BASELINE
+    done = cli("check", "--baseline", baseline, cwd=examples.parent)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert "in 1 way" in done.stdout and "RMSprop: the learning rate went from 5e-5 to 0.0005" in done.stdout
+
+    gate.update([], baseline, Settings())
+    recipe = gate.load(baseline).targets["python gan.py"].recipe
+    assert (recipe.optimizers[1].options["lr"], recipe.clips[0].limit, recipe.given_steps) == (5e-4, 0.5, 77)
+
+
+@slow
+def test_an_edit_of_trainer_s_arguments_is_named(examples):
+    gated("with_trainer", examples)
+    edit(examples / "with_trainer.py", "max_grad_norm=1.0", "max_grad_norm=0.01")
+    edit(examples / "with_trainer.py", "accumulation_steps=4", "accumulation_steps=1")
+    assert {cause.what for cause in gate.check([], examples / gate.BASELINE, Settings()).failures} == {
+        "gradient accumulation went from 4 to 1",
+        "gradient clipping went from a global norm of 1 to a global norm of 0.01",
+    }
+
+
+@pytest.mark.releases
+def test_a_transformers_upgrade_that_changes_which_weights_decay_fails(cli, examples):
+    done = cli("check", "python with_trainer.py", "--update", "--with", "transformers==4.48.3", cwd=examples)
+    assert done.returncode == 0, done.stdout + done.stderr
+    done = cli("check", "--with", "transformers==4.51.3", cwd=examples)
+    assert done.returncode == 1 and "in 1 way" in done.stdout, done.stdout + done.stderr
+    assert "transformers 4.48.3 → 4.51.3: weight decay went from 0.1 to 0 on 4 tensors, " in done.stdout
+    assert "`model.layers.{0,1}.input_layernorm.weight`" in done.stdout
+
+
+def test_a_baseline_made_by_grafting_says_how_to_renew_it(repository, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(repository / "tests" / "format_1", tmp_path / "stored"))
+    baseline = tmp_path / "stored" / "own-model-baseline.json"
+    comparison = gate.check([], baseline, Settings())
+    assert comparison.exit_status == 3 and not comparison.failures
+    assert "To renew it, run the check with --update" in comparison.new.problems[0]
+    assert not gate.update([], baseline, Settings())[0].problems
+    assert all(
+        target.recipe and not target.recipe.stand_in for target in gate.load(baseline).targets.values()
+    )
