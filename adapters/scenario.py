@@ -174,6 +174,8 @@ class Path:
     """False where this machine lacks the hardware."""
     trains: bool = True
     """Whether it stands for how people train, and so gets every pair of option values and events."""
+    mode: str = ""
+    """With `Info.definition`, how it executes, whatever this name of the class calls the path."""
     slow_to_compile: bool = False
     """A scenario may take as long as an import."""
 
@@ -212,6 +214,8 @@ class Info:
     events: list[str] = field(default_factory=list)
     """Which of these fields of `Scenario` it can express. A schedule: `tensor_lr`, `second_fit`, `past_end`.
     An optimizer: `tensor_lr`, `layout`, `refill`, `dtypes`, `complex`, `own_groups`, `backward`."""
+    definition: str = ""
+    """Where its class is defined, if the framework may offer that under several names."""
     lacks: list[str] = field(default_factory=list)
     """Which of `missing`, `rows` and `overflows` are no part of its framework's optimizers."""
     methods: list[list[str]] = field(default_factory=list)

@@ -105,20 +105,23 @@ class KerasAdapter(Adapter):
             stand_ins,
             rate=signatures.rate_option(options),
             events=["dtypes"],
+            definition=f"{target.__module__}.{target.__qualname__}",
             methods=signatures.methods(target),
             inner=signatures.inner_options(target, stand_ins, INNER, self.keras.optimizers.SGD),
         )
 
     def paths(self) -> list[Path]:
         compiled = {"tensorflow": ["function", "xla", "fit"], "jax": ["jit"]}.get(self.backend_name, [])
-        first = "default"
+        modes = ["eager", *compiled]
+        names = ["default", *compiled]
         if self.prefix == "keras" and self.by_backend:
-            first, compiled = self.backend_name, [f"{self.backend_name}-{name}" for name in compiled[:1]]
+            names = [self.backend_name, *(f"{self.backend_name}-{name}" for name in compiled[:1])]
         # One compiled path takes the long confirmation, and every pair of options, for all.
-        traced = [
-            Path(name, traced=True, slow=index > 0, trains=index == 0) for index, name in enumerate(compiled)
+        main = modes[1] if compiled else "eager"
+        return [
+            Path(name, traced=mode != "eager", slow=mode != main, trains=mode == main, mode=mode)
+            for name, mode in zip(names, modes)
         ]
-        return [Path(first, slow=bool(traced), trains=not traced), *traced]
 
     def start(self, target: Any, scenario: Scenario) -> Any:
         if isinstance(target, Factory):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from .. import signatures
+from .. import compiling, signatures
 from ..base import Run, Sparse
 from ..scenario import Scenario, Unsupported
 from .calls import is_transformation
@@ -39,7 +39,7 @@ class OptaxRun(Run):
         self.state = self.fixed.init(self.params)
         self.paired = type(self.state).__name__ == "LookaheadState"  # it wants fast and slow parameters
         self.write(scenario.split(scenario.theta0))
-        self.update = jax.jit(self.updated) if scenario.path == "jit" else self.updated
+        self.update = compiling.jit(jax, self.updated) if scenario.path == "jit" else self.updated
 
     def make(self, now: dict[str, Any]) -> Any:
         """The transformation with these values. It is pure, so a new one can take over the state."""

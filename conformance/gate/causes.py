@@ -163,9 +163,11 @@ def _of_answers(changes: list[Change], unchanged: Sequence[Finding]) -> _Group:
 
 
 def _of_cluster(cluster: Cluster, sides: Sides) -> _Group:
-    """Its example is the plainest case among the larger half of its changes."""
+    """Its example is the plainest case whose change is not much smaller than is usual in the cluster."""
     middle = statistics.median_high(change.size for change in cluster.changes)
-    changes = sorted(cluster.changes, key=lambda change: (change.size < middle, plainness(change.finding)))
+    changes = sorted(
+        cluster.changes, key=lambda change: (change.size < middle / 10, plainness(change.finding))
+    )
     example = changes[0]
     if example.kind == "changed":
         words = f"{wording.of_case(example.finding.case)}: {example.sentence}"
@@ -255,14 +257,16 @@ def _cause(same: Sequence[_Group], sides: Sides, waiver: str) -> Cause:
     affects = f"Only training {when}." if when else "Everyone who uses it."
     affects = f"{affects} {paths.notes(first.on)}".strip()
     who = summary.few(change.finding.target for change in changes)
-    return Cause(who, what, changes, first.size, affects, _advice(first, sides), waiver)
+    return Cause(who, what, changes, first.size, affects, _advice(first, sides, is_for_all=not when), waiver)
 
 
-def _advice(each: _Group, sides: Sides) -> str:
+def _advice(each: _Group, sides: Sides, is_for_all: bool) -> str:
     avoid = paths.way_out(each.on) if all(paths.way_out([path]) for path in each.on) else ""
     if sides.is_one_run:
         return avoid or "Keep to one of the two, so that your runs can be compared."
     if 0 < each.size < ROUNDING:
         return "It is safe to accept."
+    if is_for_all:
+        return "Keep the earlier version, or accept the change and expect other results."
     advice = "If that is you, keep the earlier version or expect other results; if not, accept the change."
     return f"{advice} {avoid}".strip()

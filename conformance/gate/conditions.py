@@ -99,7 +99,9 @@ class Locator:
         ranked = sorted(left, key=lambda index: -self.changes[index].size)
         for count in range(1, len(ranked)):
             above, below = (self.changes[index].size for index in ranked[count - 1 : count + 1])
-            if above > _APART * below and (count >= 3 or math.isinf(above) or not below):
+            # Where an option is 0, any change of a formula can grow without bound.
+            is_everyday = any(all(self.changes[i].finding.case.options.values()) for i in ranked[:count])
+            if above > _APART * below and is_everyday and (count >= 3 or math.isinf(above) or not below):
                 cluster, members = self._best(set(ranked[:count]), ranked[count:])
                 if cluster.is_certain and len(members) >= 0.8 * count:
                     return cluster, members

@@ -122,6 +122,9 @@ def _of_numbers(old: Recording, fit: Fit, before: np.ndarray) -> Difference:
     first = fit.step * old.stride + 1
     if first > 1 and size != FROZEN:
         effect += f", from step {first:,}"
+    if None in moves:
+        sentence = f"{when}, a value is {phrases.values(gap)[1]} instead of {phrases.values(gap)[0]}"
+        return Difference(sentence, gap, effect, size)
     return Difference(f"{sentence} {now} instead of {then}", gap, effect, size)
 
 

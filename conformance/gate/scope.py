@@ -41,9 +41,9 @@ def not_covered(compared: Sequence[Finding], notices: Sequence[Change], new: Res
     if missed:
         names = [f"`{option}`" if len(known) == 1 else f"`{option}` of {name}" for name, option in missed]
         yield f"Options that could not be exercised: {summary.few(names, _MOST)}."
-    one_sided = [change for change in notices if change.kind in ("new", "not-comparable")]
+    one_sided = [change for change in notices if change.kind == "not-comparable"]
     if cases := sum(change.finding.kind == "recording" for change in one_sided):
-        yield f"{summary.count(cases, 'recorded run')} that only one side has."
+        yield f"{summary.count(cases, 'recorded run')} that the newer run did not play."
     if lacking := sorted({change.finding.path for change in notices if change.kind == "no-hardware"}):
         yield f"The paths {summary.listed(lacking)}, for which this machine lacks the hardware."
     if unasked := sorted({word for target in known.values() for word in target.coverage.on_request}):

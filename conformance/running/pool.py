@@ -17,6 +17,7 @@ from optconform.errors import BadInput
 from optconform.reports.model import Finding
 
 from . import selection, selfcheck
+from .aliases import Replies, SharingChannel
 from .interpreter import Interpreter
 from .notes import Notes
 from .selection import Host, Job
@@ -93,6 +94,7 @@ class WorkerPool:
         self.workers: list[Worker] = []
         self.names: set[str] = set()
         """Of every target that has been discovered."""
+        self.replies: dict[str, Replies] = {host.name: {} for host in hosts}
         self.measured: list[Measured] = []
         self.unopened: list[Finding] = []
         self.problems: list[str] = []
@@ -192,7 +194,7 @@ class WorkerPool:
                 return
             subject = Subject(
                 job.name,
-                worker,
+                SharingChannel(worker, self.replies[host.name]),
                 job.frameworks,
                 job.source,
                 timeout=settings.timeout,
