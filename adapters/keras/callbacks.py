@@ -42,12 +42,14 @@ def any_sets_the_rate(functions: list[Any]) -> bool:
 def describe(target: Any, framework: str, path: Path) -> Info:
     """What such a callback offers."""
     options = signatures.options(target)
-    return Info("schedule", framework, options, [path], stand_ins=_STAND_INS, events=["second_fit"])
+    return Info(
+        "schedule", framework, options, [Path(path.name)], stand_ins=_STAND_INS, events=["second_fit"]
+    )
 
 
-def _loss(epoch: int, is_second_fit: bool) -> float:
-    """It falls for a few epochs, then stays. In a second `fit` it starts higher, as on new data."""
-    return 4 + 1 / min(epoch + 1, 8) if is_second_fit else 1 + 1 / min(epoch + 1, 4)
+def _losses(epochs: int, floor: float, falling: int) -> list[float]:
+    """A loss that falls for so many epochs, and then stays."""
+    return [floor + 1 / min(epoch + 1, falling) for epoch in range(epochs)]
 
 
 class CallbackRun:
@@ -61,17 +63,19 @@ class CallbackRun:
 
     def play(self) -> Trajectory:
         steps, second = max(self.scenario.clock) + 1, self.scenario.second_fit
-        rates = self.fit(second or steps, is_second_fit=False)
         if second:
-            rates += self.fit(steps - second, is_second_fit=True)
+            # The second starts from a higher loss, as on new data, and the first leaves the rate high.
+            rates = self.fit(_losses(second, 1, second - 1)) + self.fit(_losses(steps - second, 4, 8))
+        else:
+            rates = self.fit(_losses(steps, 1, 4))
         return Trajectory(np.array(rates)[self.scenario.clock, None])
 
-    def fit(self, epochs: int, is_second_fit: bool) -> list[float]:
+    def fit(self, losses: list[float]) -> list[float]:
         callback, rates = self.callback, []
-        callback.set_params({"epochs": epochs, "steps": 1, "verbose": 0})
+        callback.set_params({"epochs": len(losses), "steps": 1, "verbose": 0})
         callback.on_train_begin({})
-        for epoch in range(epochs):
-            logs = dict.fromkeys(["loss", "val_loss"], _loss(epoch, is_second_fit))
+        for epoch, loss in enumerate(losses):
+            logs = dict.fromkeys(["loss", "val_loss"], loss)
             callback.on_epoch_begin(epoch, {})
             callback.on_train_batch_begin(0, {})
             rates.append(float(self.optimizer.learning_rate.numpy()))

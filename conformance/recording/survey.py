@@ -153,6 +153,18 @@ class Survey:
                 played = self._record(row, path)
             if is_tried:
                 self._weigh(index, row, played, path)
+            if self.info.kind == "schedule" and choice.options and choice.grade == "ordinary":
+                self._with_namesakes(index, row, path)
+
+    def _with_namesakes(self, index: int, row: Row, path: Path) -> None:
+        """Tries an option that did nothing beside each that starts with the same word, such as `warmup`."""
+        factor = self.choices[index].factor
+        for other in self._having("ordinary"):
+            name = self.choices[other].factor
+            is_namesake = name != factor and name.split("_")[0] == factor.split("_")[0]
+            if is_namesake and factor not in self.effective:
+                together = self._covering(path).completed(row | {other})
+                self._weigh(index, together, self._record(together, path), path)
 
     def _ask_if_accepted(self, row: Row, path: Path) -> None:
         built = self.recordings.recorder.build(self._case(row), path.name)
