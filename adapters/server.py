@@ -118,13 +118,13 @@ class Server:
         self.stage = "step"
         return vars(run.play())
 
-    def rehearse(self, framework: dict[str, Any], port: dict[str, Any], trial: str, **arguments: Any) -> Any:
-        """Runs a port on a twin of the recipe's model. `trial` is a method of `twin.Rehearsal`."""
+    def try_port(self, framework: dict[str, Any], port: dict[str, Any], trial: str, **arguments: Any) -> Any:
+        """Runs a port on a twin of the recipe's model. `trial` is a method of `twin.PortTrials`."""
         home = framework["module"].partition(".")[0]
         with _hidden(framework["unused"]):
             twin_class = importlib.import_module(f"{__package__}.{home}.twin").TWIN
-        rehearsal = importlib.import_module(f"{__package__}.twin").Rehearsal(twin_class, **port)
-        return getattr(rehearsal, trial)(**arguments)
+        trials = importlib.import_module(f"{__package__}.twin").PortTrials(twin_class, **port)
+        return getattr(trials, trial)(**arguments)
 
 
 @contextlib.contextmanager

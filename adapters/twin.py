@@ -105,7 +105,7 @@ class Twin:
         raise NotImplementedError
 
 
-class Rehearsal:
+class PortTrials:
     """The requests of a proof. Each takes the text of a port, and the name of its function."""
 
     def __init__(
@@ -124,6 +124,8 @@ class Rehearsal:
 
     def groups(self) -> list[str | None]:
         """The group that the port gives each tensor."""
+        if not hasattr(self.module, "group_of"):
+            return [None] * len(self.tensors)
         twin = self.twin_class(self.tensors, "float32", [])
         found = {
             id(param): self.module.group_of(tensor) for param, tensor in self.module.describe(twin.model)
@@ -135,13 +137,13 @@ class Rehearsal:
         return {"theta": twin.sweep(thetas, gradients, counts), "arithmetic": twin.arithmetic}
 
     def train(
-        self, dtype: str, looked_up: list[int], gradients: np.ndarray, counts: np.ndarray, beside: str
+        self, dtype: str, looked_up: list[int], gradients: np.ndarray, counts: np.ndarray, beside: str | None
     ) -> np.ndarray:
-        """θ after these updates from zero. With `beside`, that port is loaded too, and the run is resumed."""
+        """θ after these updates from zero. The run is saved and resumed, if `beside` is given, with that port."""
         twin, batches = self.started(dtype, looked_up), gradients.shape[1]
         halfway = max(len(counts) // 2, 1)
         for start, end in ((0, 1), (1, halfway), (halfway, len(counts))):
-            if start == halfway and beside:
+            if start == halfway and beside is not None:
                 load(beside)
                 twin.reload()
             if start < end:

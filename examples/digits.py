@@ -10,7 +10,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import torch
-from recipes import nesterov
+from recipes import nesterov, network
 from sklearn.datasets import load_digits
 
 from optconform.port import api
@@ -22,7 +22,7 @@ EPOCHS, BATCHES, BATCH = 90, 7, 256
 def in_torch(x, y):
     """The parameters before the first epoch and after each, laid out as in Keras, and each epoch's rate."""
     torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.Tanh(), torch.nn.Linear(32, 10)).double()
+    model = network().double()
     optimizer, scheduler = nesterov(model)
 
     def weights():
@@ -40,11 +40,11 @@ def in_torch(x, y):
     return history, rates
 
 
-def in_keras(x, y, start, optimizer, *callbacks):
+def in_keras(x, y, start, make_optimizer, *callbacks):
     """The parameters after each epoch of `model.fit`."""
     model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(32, "tanh"), keras.layers.Dense(10)])
     model.set_weights(start)
-    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.compile(make_optimizer(model), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     history = []
     record = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: history.append(model.get_weights()))
     model.fit(x, y, BATCH, EPOCHS, verbose=0, shuffle=False, callbacks=[*callbacks, record])
@@ -72,12 +72,12 @@ def main(out):
     naive = keras.optimizers.SGD(0.1, momentum=0.9, nesterov=True, weight_decay=5e-4)
     naive.exclude_from_weight_decay(var_names=["bias"])
     schedule = keras.callbacks.LearningRateScheduler(lambda epoch: rates[epoch])
-    generated = runpy.run_path(str(out / "ported.py"))["nesterov"]()
+    generated = runpy.run_path(str(out / "ported.py"))["nesterov"]
     ported.training = Training(
         f"A 64-32-10 network on scikit-learn's digits, for {EPOCHS} epochs in float64, from the same start "
         "and on the same batches. Drift is the relative distance from the parameters of the run in torch.",
         [
-            drift("naive port", in_keras(x, y, start, naive, schedule), original),
+            drift("naive port", in_keras(x, y, start, lambda _: naive, schedule), original),
             drift("generated port", in_keras(x, y, start, generated), original),
         ],
     )

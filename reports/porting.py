@@ -1,6 +1,7 @@
 """What `port` found, and its renderings for the terminal and as a page."""
 
 import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ from rich.text import Text
 
 from . import summary
 from .model import Number
-from .terminal import printable
+from .terminal import printable, say
 
 GRADES = {
     "native": "it uses only the framework's own optimizers and schedules",
     "subclass": "it needs a small class or update of its own",
-    "approximate": "it runs, but it does not reproduce the recipe",
+    "approximate": "it runs, but it is not known to reproduce the whole recipe",
     "none": "no working port could be written",
 }
 _COLOURS = ("blue", "orange", "green", "red", "ink", "muted")
@@ -27,24 +28,24 @@ class Effect(Struct, frozen=True):
     """One change to a run on the stand-in problem. A figure is None if the run diverged."""
 
     title: str
-    recipe: str
-    naive: str
     drift: Number
     """The distance between the final parameters, relative to their size."""
     loss: Number
     """The relative change of the final training loss."""
+    first: str = ""
+    second: str = ""
+    """What each side does."""
 
 
 class Explanation(Struct, frozen=True):
-    """The recipe against the naive port: the destination's namesake, given the same numbers."""
+    """The differences between two ways of training, each with its effect."""
 
-    naive: str
     problem: str
     effects: list[Effect]
     """Largest first."""
     together: Effect | None
     yardstick: Effect
-    harmless: list[str]
+    harmless: list[str] = []
 
     @property
     def rows(self) -> list[Effect]:
@@ -74,6 +75,9 @@ class Proof(Struct, frozen=True):
     """The largest residual in units of its bound."""
     margins: list[tuple[int, Number]]
     """The same from each of some steps until the next."""
+    precision: str = "float64"
+    also: str = ""
+    """The other trials that it passed, as a sentence."""
 
 
 class Series(Struct, frozen=True):
@@ -97,8 +101,10 @@ class Port(Struct):
     recipe: str
     to: str
     steps: int
-    assumption: str
     versions: dict[str, str]
+    assumption: str = ""
+    naive: str = ""
+    """The destination's optimizer that a naive port would use."""
     grade: str = "none"
     reasons: list[str] = []
     """Why it is no match."""
@@ -121,8 +127,9 @@ class Port(Struct):
             return f"There is no {self.to} port of {self.recipe}."
         if self.exit_status:
             return f"The {self.to} port of {self.recipe} is only approximate."
-        part = " on the steps that were verified" * bool(self.proof and self.proof.verified < self.steps)
-        return f"The {self.to} port matches {self.recipe}{part}."
+        if self.proof and self.proof.verified < self.steps:
+            return f"The {self.to} port matches {self.recipe} on the steps that were verified."
+        return f"The {self.to} port matches {self.recipe}."
 
     @property
     def evidence(self) -> list[str]:
@@ -137,9 +144,10 @@ class Port(Struct):
             )
         residual, bound, margin = (summary.number(n, 2) for n in (proof.residual, proof.bound, proof.margin))
         return [
-            f"The original and ported.py ran in their own frameworks, in float64, for {covered}",
+            f"The original and ported.py ran in their own frameworks, in {proof.precision}, for {covered}",
             f"{'Worst' if proof.matches else 'First failing'} residual: {residual} against a bound of "
             f"{bound} (step {proof.step:,}, {proof.tensor}). The largest is {margin} times its bound.",
+            *filter(None, [proof.also]),
         ]
 
 
@@ -152,66 +160,82 @@ def percent(share: Number, sign: str = "") -> str:
     return f"{100 * share:{sign}{',.0f' if abs(share) >= 0.1 else '.2g'}}%"
 
 
+def show_differences(console: Console, explanation: Explanation, first: str, second: str) -> None:
+    """Prints the table of differences, with a column for what each side does."""
+    table = Table(box=None, padding=(0, 0, 0, 2))
+    for heading in ("Difference", "Drift", "Loss", first, second):
+        table.add_column(Text(printable(heading)), no_wrap=heading in ("Drift", "Loss"), overflow="fold")
+    for row in explanation.rows:
+        cells = (row.title, percent(row.drift), percent(row.loss, "+"), row.first, row.second)
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    console.print(table)
+    show_lines(console, [explanation.caveat])
+
+
+def show_lines(console: Console, lines: Iterable[str]) -> None:
+    """Prints indented lines."""
+    for line in lines:
+        say(console, line, first="  ", rest="    ")
+
+
 def show(console: Console, ported: Port) -> None:
     """Prints the assumption, what was read, the differences and the verdict."""
-
-    def say(text: str = "", style: str = "") -> None:
-        console.print(Text(printable(text), style), soft_wrap=True)
-
-    say(f"ASSUMED: {ported.assumption}", "bold yellow")
+    if ported.assumption:
+        say(console, f"ASSUMED: {ported.assumption}", "bold yellow")
     if ported.settings:
-        say("\nThe recipe", "bold")
-    for line in [*(f"{name}: {words}" for name, words in ported.settings.items()), *ported.notes]:
-        say(f"  {line}")
+        console.print()
+        say(console, "The recipe", "bold")
+    show_lines(console, [*(f"{name}: {words}" for name, words in ported.settings.items()), *ported.notes])
     if explanation := ported.explanation:
-        say(f"\nDifferences from the naive port ({explanation.naive} with the same numbers)", "bold")
-        table = Table(
-            "Difference", "Drift", "Loss", "The recipe", "The naive port", box=None, padding=(0, 0, 0, 2)
-        )
-        for row in explanation.rows:
-            cells = (row.title, percent(row.drift), percent(row.loss, "+"), row.recipe, row.naive)
-            table.add_row(*(Text(printable(cell)) for cell in cells))
+        console.print()
+        say(console, f"Differences from the naive port ({ported.naive} with the same numbers)", "bold")
         if explanation.effects:
-            console.print(table)
-        say(f"  {explanation.caveat if explanation.effects else 'None affects this recipe.'}")
-        say("\nNo effect on this recipe", "bold")
-        for line in explanation.harmless:
-            say(f"  {line}")
-    say(f"\n{ported.headline}", "bold red" if ported.exit_status else "bold green")
-    for line in [f"Grade: {ported.grade} ({GRADES[ported.grade]}).", *ported.reasons, *ported.evidence]:
-        say(f"  {line}")
-    if ported.out and ported.grade != "none":
-        say(f"\nCode: {Path(ported.out, 'ported.py')}")
-    if ported.out:
-        say(f"Report: {Path(ported.out, 'report.html')}")
+            show_differences(console, explanation, "The recipe", "The naive port")
+        else:
+            show_lines(console, ["None affects this recipe."])
+        if explanation.harmless:
+            console.print()
+            say(console, "No effect on this recipe", "bold")
+            show_lines(console, explanation.harmless)
+    console.print()
+    say(console, ported.headline, "bold red" if ported.exit_status else "bold green")
+    show_lines(
+        console, [f"Grade: {ported.grade} ({GRADES[ported.grade]}).", *ported.reasons, *ported.evidence]
+    )
+    console.print()
+    if not ported.out:
+        say(console, "No file was written or replaced.")
+        return
+    if ported.grade != "none":
+        console.out(printable(f"Code: {Path(ported.out, 'ported.py')}"), highlight=False)
+    console.out(printable(f"Report: {Path(ported.out, 'report.html')}"), highlight=False)
 
 
-def warm() -> None:
-    """Imports what the page needs, so that it can be done while a worker is busy."""
-    from .html import figures, pages  # noqa: F401
+def plot(description: str, series: Sequence[Series], label: str, logarithmic: bool = False) -> Any:
+    """Some series in one figure."""
+    from .html import figures
+
+    curves = [
+        figures.Curve(
+            each.name,
+            each.steps,
+            [math.log10(max(value, 1e-17)) for value in each.values] if logarithmic else each.values,
+            _COLOURS[index % len(_COLOURS)],
+            _STYLES[index % len(_STYLES)] if len(each.steps) > 1 else "circles",
+        )
+        for index, each in enumerate(series)
+    ]
+    return figures.plot(description, curves, y_label=label, size=(380, 190))
 
 
 def render(ported: Port) -> str:
     """The text of the port's `report.html`."""
-    from .html import figures, pages
-
-    def plot(description: str, series: list[Series], label: str, logarithmic: bool = False) -> Any:
-        curves = [
-            figures.Curve(
-                each.name,
-                each.steps,
-                [math.log10(max(value, 1e-17)) for value in each.values] if logarithmic else each.values,
-                _COLOURS[index % len(_COLOURS)],
-                _STYLES[index % len(_STYLES)] if len(each.steps) > 1 else "circles",
-            )
-            for index, each in enumerate(series)
-        ]
-        return figures.plot(description, curves, y_label=label, size=(380, 190))
+    from .html import pages
 
     drawn: dict[str, Any] = {"schedules": [], "margins": None, "training": None}
     for role in dict.fromkeys(each.name for each in ported.schedules):
         own = [each for each in ported.schedules if each.name == role]
-        own = [Series(f"up to {max(s.values):g}" * (len(own) > 1), s.steps, s.values) for s in own]
+        own = [Series(f"up to {max(s.values):g}" if len(own) > 1 else "", s.steps, s.values) for s in own]
         drawn["schedules"].append(plot(f"The recipe's {role} at each step", own, role))
     if proof := ported.proof:
         steps = [step for step, _ in proof.margins]

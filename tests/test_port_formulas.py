@@ -1,16 +1,15 @@
-"""The parts of porting that need no framework: formulas from values, masks, and the stand-in problem."""
+"""The parts of porting that need no framework: formulas from values, and the stand-in problem."""
 
-import itertools
 import math
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from optconform.port import standin
+from optconform.port.explain import network
 from optconform.port.read.curves import allowance
 from optconform.port.read.fitting import fit
-from optconform.port.write import masks, source
+from optconform.port.write import code, formulas
 
 STEPS = 4500
 T = np.arange(STEPS)
@@ -59,7 +58,8 @@ def test_a_schedule_gives_back_its_formula_and_code(words, dtype):
     curve = fit(T, values, STEPS, 50)
     assert curve.describe().startswith(words)
     namespace = {"math": math}
-    exec("\n".join(source.function(SimpleNamespace(epoch=50, curves={curve: "lr_at"}), curve)), namespace)
+    plan, dialect = SimpleNamespace(epoch=50), formulas.Dialect("torch", traced=False)
+    exec(code.Draft("", "schedules.py.jinja", plan, dialect, {"curves": {curve: "lr_at"}}).render(""), namespace)
     written = np.array([namespace["lr_at"](step) for step in range(STEPS)])
     assert (np.abs(written - values) <= allowance(T, values)).all()
     if dtype == "float64":
@@ -92,29 +92,8 @@ def test_the_allowance_does_not_hide_a_boundary_that_is_a_step_late():
     assert (np.abs(values - np.where(T <= 3000, 0.1, 0.0999)) > 100 * allowance(T, values)).any()
 
 
-def test_every_set_of_tensors_has_a_rule():
-    for size in range(1, 6):
-        for tensors in itertools.combinations(range(6), size):
-            assert masks.mask_of(tensors).tensors == set(tensors)
-
-
-@pytest.mark.parametrize(
-    ("values", "rules"),
-    [
-        ((1, 0, 1, 0, 1, 0), ["is a bias"]),
-        ((1, 0, 0, 0, 1, 0), ["has fewer than two dimensions"]),
-        ((1, 0, 1, 1, 1, 0), ["is a bias and is not in a normalization layer"]),
-        ((0, 0, 2, 2, 1, 1), ['has "hidden" in its name', "is in a normalization layer"]),
-    ],
-)
-def test_groups_get_the_rules_that_carry_over_to_other_models(values, rules):
-    *named, rest = masks.partition([(value,) for value in values])
-    assert [str(mask).removeprefix("a tensor that ") for mask, _ in named] == rules
-    assert rest == (None, (1,))
-
-
 def test_the_stand_in_gradient_is_that_of_its_loss():
-    problem = standin.Problem()
+    problem = network.Problem()
     nudges = 1e-6 * np.eye(len(problem.theta0))
     slopes = [(problem.loss(problem.theta0 + h) - problem.loss(problem.theta0 - h)) / 2e-6 for h in nudges]
     np.testing.assert_allclose(problem.gradient(problem.theta0, np.arange(len(problem.x))), slopes, atol=1e-8)

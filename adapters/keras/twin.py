@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from typing import Any
@@ -20,7 +21,8 @@ class Part(keras.layers.Layer):
 
     def __init__(self, layout: dict[str, Any], **options: Any) -> None:
         super().__init__(**options)
-        self.layout = layout
+        self.indices = [tensor["index"] for tensor in layout["tensors"].values()]
+        self.looked_up = layout["looked_up"]
         self.own = [
             self.add_weight(name=name, shape=tuple(tensor["shape"]), initializer="zeros")
             for name, tensor in layout["tensors"].items()
@@ -30,7 +32,7 @@ class Part(keras.layers.Layer):
 
     def indexed(self) -> dict[int, Any]:
         """Its variables and those of its inner layers, by their place among the twin's tensors."""
-        found = {tensor["index"]: own for tensor, own in zip(self.layout["tensors"].values(), self.own)}
+        found = dict(zip(self.indices, self.own))
         for inner in self.inner:
             found.update(inner.indexed())
         return found
@@ -40,7 +42,7 @@ class Part(keras.layers.Layer):
         for index, variable in sorted(self.indexed().items()):
             size = int(np.prod(variable.shape))
             part, start = ops.reshape(x[0, start : start + size], variable.shape), start + size
-            if index in self.layout["looked_up"]:
+            if index in self.looked_up:
                 ids = np.tile(np.arange(variable.shape[0]), 2)
                 variable, part = ops.take(variable, ids, axis=0), ops.take(part, ids, axis=0) / 2
             total = total + ops.sum(part * variable)
@@ -58,8 +60,13 @@ def _part(layout: dict[str, Any], name: str, dtype: str) -> Part:
 
 
 class Whole(Part, keras.Model):
+    def __init__(self, layout: str, **options: Any) -> None:
+        """`layout` is JSON, in which Keras cannot sort the keys."""
+        super().__init__(json.loads(layout), **options)
+        self.text = layout
+
     def get_config(self) -> dict[str, Any]:
-        return {"layout": keras.tree.map_structure(lambda x: x, self.layout), "dtype": self.dtype}
+        return {"layout": self.text, "dtype": self.dtype}
 
 
 def _loss(_: Any, output: Any) -> Any:
@@ -89,7 +96,7 @@ class KerasTwin(Twin):
                 node = node["layers"].setdefault(layer, empty())
             node["kind"] = tensor.layer
             node["tensors"][leaf] = {"shape": list(tensor.shape), "index": index}
-        self.adopt(Whole(layout, dtype=self.dtype))
+        self.adopt(Whole(json.dumps(layout), dtype=self.dtype))
 
     def adopt(self, model: Any) -> None:
         self.model, self.params = model, [variable for _, variable in sorted(model.indexed().items())]

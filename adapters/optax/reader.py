@@ -111,6 +111,7 @@ class Reader:
         parts = [*_schedule_parts(list(filter(callable, schedules))), *course.parts]
         plateaus = [_part(stage) for stage in stages if stage.name == "reduce_on_plateau"]
         late_clips = [s for s in stages if s.name in CLIPS and not any(s in g.clips for g in members)]
+        guards = [stage for stage in stages if stage.name == "zero_nans"]  # no option or trajectory shows it
         name = name_of(layout.transformation)
         if len(layout.optimizers) > 1:
             name = f"{' and '.join(members[0].rule) or 'no rule'} in {name}"
@@ -118,7 +119,7 @@ class Reader:
         return Optimizer(
             name,
             groups,
-            wrappers=[_part(stage) for stage in stages if stage.wraps or stage in late_clips],
+            wrappers=[_part(stage) for stage in stages if stage.wraps or stage in (*late_clips, *guards)],
             schedule=Schedule(
                 [*parts, *plateaus],
                 "epoch" if course.by_epoch else advances,

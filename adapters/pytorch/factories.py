@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -161,7 +161,8 @@ def read(call: Call, horizon: Horizon) -> Reading:
                 raise NotATarget(f"it cannot be driven, so nothing can be said of {refusals[0]}")
             if assembly.user_hooks(optimizer):
                 followed.unread.append(f"what the step hooks of {described.name} do, apart from clipping")
-        optimizers.append(described)
+        # A function does not show its loop. Optimizers of one model are taken to share its loss.
+        optimizers.append(replace(described, shares_backward=bool(optimizers) and len(models) == 1))
         runs.append(followed)
         unread += followed.unread
 

@@ -23,7 +23,7 @@ _COMMANDS = [
     gating.report,
     gating.self_check,
     bisecting.bisect,
-    porting.port,
+    porting.port, porting.compare,
 ]
 
 
@@ -35,7 +35,7 @@ def commands() -> None:
     A TARGET is a dotted name (torch.optim.SGD), a glob over those ('tf.keras.*'), your own file.py:name or
     module:name, or the path of a simpleNN sgd.m.
 
-    Exit status: 0 fine; 1 behaviour changed, or no port matches; 2 bad usage or input; 3 something could
+    Exit status: 0 fine; 1 behaviour changed, no port matches, or two recipes differ; 2 bad usage or input; 3 something could
     not be loaded or finished.
     """
 

@@ -1,6 +1,9 @@
 """Saves a port without losing anything. Its last line is a checksum, which shows whether it was edited."""
 
+import ast
 import hashlib
+import os
+import re
 from pathlib import Path
 
 from optconform import output
@@ -20,6 +23,31 @@ def seal(code: str) -> str:
 def is_unedited(text: str) -> bool:
     """Whether `text` is just as `seal` returned it."""
     return text == seal(text.rpartition(f"\n\n{_SEAL}")[0])
+
+
+def code_of(target: str) -> str:
+    """The text of the file of a `file.py:name` if `port` wrote it, edited since or not; otherwise nothing."""
+    file = Path(target.rpartition(":")[0])
+    if file.suffix != ".py" or not os.path.isfile(file):
+        return ""
+    text = file.read_text(encoding="utf-8", errors="replace")
+    return text if f"\n{_SEAL}" in text else ""
+
+
+def contents_of(code: str) -> tuple[set[str], set[str]]:
+    """The modules that a port imports, and the functions that it defines. None if it is not Python."""
+    try:
+        statements = ast.parse(code).body
+    except (SyntaxError, ValueError):
+        statements = []
+    imported = {alias.name for each in statements if isinstance(each, ast.Import) for alias in each.names}
+    return imported, {each.name for each in statements if isinstance(each, ast.FunctionDef)}
+
+
+def steps_of(code: str) -> int:
+    """The length of the run that a port was made for, or 0 if it no longer says."""
+    found = re.search(r"^STEPS = ([\d_]+)", code, re.MULTILINE)
+    return int(found[1]) if found else 0
 
 
 def check_replaceable(folder: Path) -> None:

@@ -1,35 +1,37 @@
 """What a port must do, in no framework's terms, and where the built-in optimizer falls short of it."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from math import prod
 
-from optconform.reference.engine import OFF, Rule
+from optconform.reference.engine import Rule
 from optconform.reference.traits import TRAITS
 
+from . import grouping
+from .grouping import Clause
 from .read.builtin import Builtin
-from .read.clipping import Clip
+from .read.clipping import Clipping
 from .read.curves import Curve
 from .read.original import Original
-from .read.recipe import Value
-from .write import masks
-from .write.masks import TENSORS, Mask
+from .read.treatments import Method
+from .read.values import Value
 
+FROZEN = "frozen"
+"""The name of the group that is not trained."""
 _UNWRITTEN = {"zero-rate": "skipped", "zero-momentum": "returns"}
 """The answers for which no code is generated."""
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The recipe's rule and values by role. A role that is switched off is left out."""
+class Update:
+    """One update rule of the recipe, beside the destination's optimizer of the same name."""
 
     name: str
     rule: Rule
-    values: dict[str, tuple[Value, ...]]
     flags: tuple[str, ...]
+    roles: tuple[str, ...]
     builtin: Builtin
-    epoch: int
-    lost: list[str]
-    clip: Clip | None
 
     def differs(self, trait: str) -> bool:
         """Whether the built-in gives another answer to a trait that matters here."""
@@ -37,94 +39,169 @@ class Plan:
         return trait in self.rule.answers and theirs is not None and theirs != self.rule[trait]
 
     @property
-    def lacking(self) -> list[str]:
-        """The roles that the built-in has no option for."""
-        return [role for role in (*self.values, *self.flags) if not self.builtin.has(role)]
+    def differing(self) -> list[str]:
+        return [trait for trait in self.rule.answers if self.differs(trait)]
 
     @property
-    def core_agrees(self) -> bool:
-        """Whether the built-in computes the same move from a gradient, weight decay aside."""
-        family = self.rule.family
-        return not any(map(self.differs, family.traits)) and not set(self.lacking) & set(family.roles)
+    def lacking(self) -> list[str]:
+        """The roles that the built-in has no option for."""
+        return [role for role in (*self.roles, *self.flags) if not self.builtin.has(role)]
 
     @property
     def decay(self) -> str:
         """How weight decay is applied; empty if it is off."""
-        return self.rule["weight-decay"] if "weight_decay" in self.values else ""
+        return self.rule["weight-decay"] if "weight_decay" in self.roles else ""
 
     @property
-    def decay_agrees(self) -> bool:
-        return self.decay in ("", self.builtin.answers.get("weight-decay"))
+    def is_built_in(self) -> bool:
+        """Whether the built-in takes the same steps, given the same numbers."""
+        return not self.differing and not self.lacking
 
-    def varies(self, role: str) -> bool:
-        """Whether it changes from step to step."""
-        return any(value.curve for value in self.values.get(role, ()))
 
-    def grouped(self, role: str) -> bool:
-        """Whether it differs between tensors."""
-        return len(set(self.values.get(role, ()))) > 1
+@dataclass(frozen=True)
+class PlannedGroup:
+    """Tensors that the port trains alike."""
 
-    def only_masked(self, role: str) -> bool:
-        """Whether the tensors that have it at all have the same."""
-        return len(set(filter(None, self.values.get(role, ())))) <= 1
+    name: str
+    update: Update
+    values: Mapping[str, Value]
+    elements: int
+    """How many numbers they hold in the recipe's model."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that a writer needs."""
+
+    function: str
+    groups: list[PlannedGroup]
+    clauses: list[Clause]
+    names: Mapping[int, str]
+    """Of the groups that the clauses lead to."""
+    tensor_groups: list[str]
+    """The group of each tensor of the recipe's model."""
+    stand_in: bool
+    may_look_up: bool
+    """Whether the model has, or may have, an embedding."""
+    clipping: Clipping | None
+    accumulation: int
+    averages: bool
+    steps: int
+    epoch: int
+    lost: list[str]
+
+    @property
+    def sorts(self) -> bool:
+        """Whether the port must tell tensors apart."""
+        return len(self.names) > 1
+
+    @property
+    def freezes(self) -> bool:
+        return FROZEN in self.names.values()
+
+    @property
+    def updates(self) -> list[Update]:
+        return list({group.update.name: group.update for group in self.groups}.values())
+
+    @property
+    def roles(self) -> list[str]:
+        return list(dict.fromkeys(role for update in self.updates for role in update.roles))
+
+    def values(self, role: str) -> list[Value]:
+        return [group.values[role] for group in self.groups if role in group.values]
 
     def top(self, role: str) -> Value:
-        """The largest among the tensors."""
-        return max(self.values[role], key=lambda value: abs(value.peak))
-
-    def groups(self, roles: Collection[str]) -> list[tuple[Mask | None, dict[str, Value]]]:
-        """The groups of tensors that these roles tell apart, as `masks.partition` orders them."""
-        each = [tuple(self.values[role][index] for role in roles) for index in range(len(TENSORS))]
-        return [(mask, dict(zip(roles, values, strict=True))) for mask, values in masks.partition(each)]
+        """The largest among the groups."""
+        return max(self.values(role), key=lambda value: abs(value.peak))
 
     @property
+    def scheduled_roles(self) -> list[str]:
+        """Those besides the learning rate that change from step to step."""
+        return [role for role in self.roles if role != "lr" and any(v.curve for v in self.values(role))]
+
+    @functools.cached_property
     def curves(self) -> dict[Curve, str]:
         """The name of each curve's function."""
         names: dict[Curve, str] = {}
-        for role, values in self.values.items():
-            own = [v.curve for v in dict.fromkeys([self.top(role), *values]) if v.curve]
-            for index, curve in enumerate(dict.fromkeys(own), 1):
-                names.setdefault(curve, f"{role}{f'_{index}' * (index > 1)}_at")
+        for role in self.roles:
+            own = [value.curve for value in (self.top(role), *self.values(role)) if value.curve]
+            for number, curve in enumerate(dict.fromkeys(own), 1):
+                names.setdefault(curve, f"{role}_at" if number == 1 else f"{role}_{number}_at")
         return names
 
+    def with_rates_times(self, factor: float) -> "Plan":
+        """The plan of another recipe, which differs only in its learning rates."""
+        groups = [replace(g, values={**g.values, "lr": g.values["lr"].scaled(factor)}) for g in self.groups]
+        return replace(self, groups=groups)
 
-def draw(original: Original, builtin: Builtin) -> Plan:
-    """Of the rules that fit the recipe, takes the one that is nearest the built-in."""
-    recipe, binding = original.recipe, original.binding
-    assert binding
-    answers = min(original.fitting, key=lambda a: sum(builtin.answers.get(t, v) != v for t, v in a.items()))
-    ignored = {TRAITS[trait].needs for trait, answer in answers.items() if answer == "ignored"}
-    answers = {trait: answer for trait, answer in answers.items() if answer != "ignored"}
 
-    given = {role: recipe.values[name] for role, name in {"lr": "lr", **binding.names}.items()}
-    given |= {role: (Value(float(value)),) * len(TENSORS) for role, value in binding.built_in.items()}
-    if binding.family.name == "adam" and ("eps" not in given or answers["epsilon"] == "none"):
-        given["eps"] = (Value(0.0),) * len(TENSORS)
-    values, flags = {}, []
-    for role, each in given.items():
-        # What a frozen tensor is set to makes no difference, so it need not make a group.
-        trained = [value for value, rate in zip(each, given["lr"], strict=True) if rate or role == "lr"]
-        if len(set(trained)) == 1:
-            each = (trained[0],) * len(TENSORS)
-        if role in ignored or (role in OFF and not any(trained)):
-            continue
-        if isinstance(OFF.get(role), bool):
-            flags.append(role)
-        else:
-            values[role] = each
-    lost = original.lost + [
+def draw(function: str, original: Original, namesake: Callable[[Method], Builtin]) -> Plan:
+    """The plan for a recipe. `namesake` measures the destination's optimizer for one of its rules."""
+    updates: dict[Method, Update] = {}
+    distinct: list[tuple[Update, Mapping[str, Value]] | None] = []
+    numbers: dict[object, int] = {}
+    for treatment in dict.fromkeys(original.treatments):
+        if treatment and treatment.method not in updates:
+            roles = tuple(treatment.values)
+            updates[treatment.method] = _update(treatment.method, roles, namesake, list(updates.values()))
+        entry = (updates[treatment.method], treatment.values) if treatment else None
+        if entry not in distinct:
+            distinct.append(entry)
+        numbers[treatment] = distinct.index(entry)
+    tensors, numbered = original.recipe.tensors, [numbers[each] for each in original.treatments]
+
+    lost = [*original.lost, *(line for update in updates.values() for line in _unwritten(update))]
+    clauses = grouping.find(tensors, numbered)
+    if clauses is None:
+        lost.append("the groups, which no rule on names and kinds of layer tells apart")
+        commonest = max((n for n in numbered if distinct[n]), key=numbered.count)
+        numbered = [commonest] * len(tensors)
+        clauses = [Clause((), (grouping.Branch((), commonest),))]
+    names = {n: name if distinct[n] else FROZEN for n, name in grouping.group_names(clauses).items()}
+    elements = dict.fromkeys(names, 0)
+    for tensor, number in zip(tensors, numbered, strict=True):
+        elements[number] += prod(tensor.shape)
+    groups = [PlannedGroup(names[n], *entry, elements[n]) for n in sorted(names) if (entry := distinct[n])]
+    return Plan(
+        function=function,
+        groups=groups,
+        clauses=clauses,
+        names=names,
+        tensor_groups=[names[number] for number in numbered],
+        stand_in=original.recipe.stand_in,
+        may_look_up=original.recipe.stand_in or any(tensor.layer == "embedding" for tensor in tensors),
+        clipping=original.clipping,
+        accumulation=original.accumulation,
+        averages=original.averages,
+        steps=original.steps,
+        epoch=original.epoch,
+        lost=list(dict.fromkeys(lost)),
+    )
+
+
+def _update(
+    method: Method, roles: tuple[str, ...], namesake: Callable[[Method], Builtin], known: list[Update]
+) -> Update:
+    """Of the rules that fit the recipe, the one that is nearest the built-in."""
+    builtin = namesake(method)
+
+    def disagreements(answers: Mapping[str, str]) -> int:
+        return sum(builtin.answers.get(trait, answer) != answer for trait, answer in answers.items())
+
+    nearest = min(method.fitting, key=disagreements)
+    rule = Rule(method.family, {trait: answer for trait, answer in nearest.items() if answer != "ignored"})
+    for update in known:
+        if (update.rule, update.flags, update.roles) == (rule, method.flags, roles):
+            return update
+    name = method.family.name
+    if any(update.rule.family == method.family for update in known):
+        name += f"_{len(known) + 1}"
+    return Update(name, rule, method.flags, roles, builtin)
+
+
+def _unwritten(update: Update) -> list[str]:
+    return [
         f"its {trait} rule ({TRAITS[trait].answers[answer]})"
         for trait, answer in _UNWRITTEN.items()
-        if answers.get(trait) == answer != builtin.answers.get(trait)
+        if update.rule.answers.get(trait) == answer != update.builtin.answers.get(trait)
     ]
-    request = recipe.request
-    return Plan(
-        request.name,
-        Rule(binding.family, answers),
-        values,
-        tuple(flags),
-        builtin,
-        request.epoch,
-        lost,
-        original.course.clip,
-    )

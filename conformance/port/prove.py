@@ -1,50 +1,167 @@
-"""Runs a written port in its real framework, and holds every step against the original's."""
+"""Runs a written port in its real framework, and holds its steps against the original's."""
 
-import tempfile
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
+import msgspec
 import numpy as np
 
-from optconform.adapters.frameworks import Framework
+from optconform.adapters.recipe import Tensor
 from optconform.probing.judge import Fit, number
-from optconform.reports.porting import Proof
-from optconform.running.subject import Subject
-from optconform.running.workers import Channel
+from optconform.reference.bounded import PRECISIONS, ROUNDINGS
+from optconform.reports.porting import Proof, percent
+from optconform.running.subject import LOAD
+from optconform.running.workers import Failed
 
-from .plan import Plan
 from .read.original import Original
-from .read.recipe import SIZES
-from .write.masks import TENSORS
+from .stages import Stage
 
 _POINTS = 200
 
 
-def run(text: str, original: Original, channel: Channel, framework: Framework, timeout: float) -> np.ndarray:
-    """θ after each step of the original's course, by the function that `text` defines. Raises `Failed`."""
-    with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "ported.py")).write_text(text, encoding="utf-8")
-        target = f"{file}:{original.recipe.request.name}"
-        return original.course.play(Subject("ported.py", channel, [framework], target, timeout=timeout))
+@dataclass(frozen=True)
+class Candidate:
+    """The text of a port, with what its trials need."""
+
+    code: str
+    function: str
+    beside: str
+    """The port of another recipe, which is imported between saving and loading."""
+
+    def run(self, stage: Stage, tensors: Sequence[Tensor], trial: str, **arguments: Any) -> Any:
+        """The result of a method of `adapters.twin.PortTrials`, on a twin with these tensors."""
+        port = {"code": self.code, "function": self.function, "tensors": [asdict(each) for each in tensors]}
+        allowed = stage.timeout * (LOAD + len(arguments.get("counts", ())) / 500)
+        framework = asdict(stage.framework)
+        return stage.call("try_port", allowed, framework=framework, port=port, trial=trial, **arguments)
 
 
-def judge(theta: np.ndarray, original: Original, plan: Plan) -> Proof:
+@dataclass(frozen=True)
+class Outcome:
+    """What the trials of one port showed."""
+
+    proof: Proof | None
+    """None if it does not run."""
+    failures: list[str]
+
+
+def prove(candidate: Candidate, original: Original, stage: Stage) -> Outcome:
+    """Tries a port until a trial fails. Raises `Failed` only if the worker is lost."""
+    proof = None
+    try:
+        proof, precision = _whole_run(candidate, original, stage)
+        if not proof.matches:
+            return Outcome(
+                proof, [f"The port leaves the original at step {proof.step:,}, in {proof.tensor}."]
+            )
+        failure = (
+            _sorts_wrongly(candidate, original, stage)
+            or _differs_in_loop(candidate, original, stage, precision)
+            or _differs_in_bfloat16(candidate, original, stage)
+        )
+    except Failed as error:
+        if error.fatal:
+            raise
+        return Outcome(proof, [f"The port does not run{f' {stage.loop}' if proof else ''}: {error}"])
+    if failure:
+        return Outcome(proof, [failure])
+    embedding = ", with an embedding whose ids repeat" if _looked_up(original) else ""
+    also = f"It also matched {stage.loop}{embedding}; across save and load, beside another port; and in bfloat16."
+    return Outcome(msgspec.structs.replace(proof, also=also), [])
+
+
+def _whole_run(candidate: Candidate, original: Original, stage: Stage) -> tuple[Proof, str]:
     """Each side may be one rounding bound from the rule, so the two may be twice that apart."""
-    assert original.binding
-    course = original.course
-    expected = course.expect(plan.rule, course.hyperparameters(original.recipe, original.binding))
-    theta = np.vstack([theta, np.full((len(course.counts) - len(theta), theta.shape[1]), np.nan)])
-    fit = Fit(theta, original.theta, 2 * (expected.error + expected.precision.floor))
-    gap = fit.gap(curves=False)
-    row = gap.step - 1
-    chunks = np.array_split(np.arange(len(theta)), min(_POINTS, len(theta)))
-    return Proof(
-        matches=bool(fit.fits),
-        verified=len(theta),
-        stretches=int(np.count_nonzero(np.diff(course.counts) > 1)) + 1,
-        step=int(course.counts[row]) + 1,
-        tensor=TENSORS[np.searchsorted(np.cumsum(SIZES), gap.coordinate, "right")],
-        residual=number(fit.errors[row, gap.coordinate]) if gap.observed is not None else None,
-        bound=gap.bound,
-        margin=gap.margin,
-        margins=[(int(course.counts[chunk[0]]) + 1, number(fit.ratios[chunk].max())) for chunk in chunks],
+    inputs, tensors = original.whole_run.inputs, original.sample_tensors
+    gradients = inputs.batches(original.accumulation, original.averages)
+    swept = candidate.run(
+        stage,
+        tensors,
+        "sweep",
+        thetas=inputs.thetas,
+        gradients=gradients,
+        counts=inputs.counts,
     )
+    precision = "float32" if "float32" in (swept["arithmetic"], original.precision) else "float64"
+    fit = Fit(swept["theta"], original.whole_run.theta, 2 * original.expect(inputs, precision).error)
+    row = fit.step
+    column = int(fit.ratios[row].argmax())
+    chunks = np.array_split(np.arange(len(inputs.counts)), min(_POINTS, len(inputs.counts)))
+    proof = Proof(
+        matches=bool(fit.fits),
+        verified=len(inputs.counts),
+        stretches=int(np.count_nonzero(np.diff(inputs.counts) > 1)) + 1,
+        step=int(inputs.counts[row]) + 1,
+        tensor=_tensor_at(original, column),
+        residual=number(fit.errors[row, column]) if np.isfinite(swept["theta"][row, column]) else None,
+        bound=number(fit.bound[row, column]),
+        margin=number(fit.margin),
+        margins=[(int(inputs.counts[chunk[0]]) + 1, number(fit.ratios[chunk].max())) for chunk in chunks],
+        precision=precision,
+    )
+    return proof, precision
+
+
+def _tensor_at(original: Original, column: int) -> str:
+    position = np.searchsorted(np.cumsum(original.inputs.sizes), column, "right")
+    return original.recipe.tensors[original.sample[position]].name
+
+
+def _looked_up(original: Original) -> list[int]:
+    """The tensors of the sample that are trained as embeddings. A stand-in's first matrix may be one."""
+    matrices = {at: tensor for at, tensor in enumerate(original.sample_tensors) if len(tensor.shape) == 2}
+    if original.recipe.stand_in:
+        return list(matrices)[:1]
+    return [at for at, tensor in matrices.items() if tensor.layer == "embedding"]
+
+
+def _sorts_wrongly(candidate: Candidate, original: Original, stage: Stage) -> str:
+    """Whether the port trains every tensor of the model as it trains one like it in the sample."""
+    tensors = [replace(tensor, shape=[1] * len(tensor.shape)) for tensor in original.recipe.tensors]
+    groups = candidate.run(stage, tensors, "groups")
+    proved = {(groups[index], original.treatments[index]) for index in original.sample}
+    for tensor, group, treatment in zip(tensors, groups, original.treatments, strict=True):
+        if (group, treatment) not in proved:
+            return f"The port puts {tensor.name} in a wrong group: {group}."
+    return ""
+
+
+def _train(
+    candidate: Candidate, original: Original, stage: Stage, dtype: str, beside: str | None
+) -> np.ndarray:
+    inputs = original.short_run.inputs
+    return candidate.run(
+        stage,
+        original.sample_tensors,
+        "train",
+        dtype=dtype,
+        looked_up=_looked_up(original),
+        gradients=inputs.batches(original.accumulation, original.averages),
+        counts=inputs.counts,
+        beside=beside,
+    )
+
+
+def _differs_in_loop(candidate: Candidate, original: Original, stage: Stage, precision: str) -> str:
+    """θ runs free here, so the bounds of the steps add up."""
+    theta, run = _train(candidate, original, stage, "float64", candidate.beside), original.short_run
+    bound = 2 * original.expect(run.inputs, precision).error.sum(axis=0)
+    fit = Fit(theta[None], run.theta[-1:], bound)
+    if fit.fits:
+        return ""
+    where = _tensor_at(original, int(fit.ratios.argmax()))
+    return f"Trained {stage.loop}, saved and loaded, the port leaves the original in {where}."
+
+
+def _differs_in_bfloat16(candidate: Candidate, original: Original, stage: Stage) -> str:
+    """The steps all have one sign, so each may be rounded by a few units of the whole distance."""
+    theta, run = _train(candidate, original, stage, "bfloat16", None), original.short_run
+    allowed = ROUNDINGS * PRECISIONS["bfloat16"].u * (len(run.theta) + original.accumulation)
+    for position, tensor in enumerate(original.sample_tensors):
+        columns = run.inputs.columns([position])
+        apart, moved = (np.linalg.norm(x[columns]) for x in (theta - run.theta[-1], run.theta[-1]))
+        if not apart <= allowed * moved:
+            size = f"off by {percent(apart / moved)}" if moved and np.isfinite(apart) else "wrong"
+            return f"With bfloat16 parameters, the port's updates of {tensor.name} are {size}."
+    return ""

@@ -1,51 +1,64 @@
-"""What was asked for, checked before anything slow starts."""
+"""What `port` was asked for, checked before anything slow starts."""
 
 import keyword
 from dataclasses import dataclass
 from pathlib import Path
 
 from optconform.errors import BadInput
+from optconform.recipes import command
 from optconform.running import selection
 
+from .write.destinations import DESTINATIONS
+
 MOST_STEPS = 5_000_000
-DESTINATIONS = {"torch": "torch.optim", "keras": "keras", "optax": "optax"}
-"""The prefix of each one's targets."""
+
+
+def check_length(steps: int | None, steps_per_epoch: int | None) -> None:
+    if steps is not None and not 1 <= steps <= MOST_STEPS:
+        raise BadInput(f"--steps must be between 1 and the limit of {MOST_STEPS:,}.")
+    if steps_per_epoch is not None and not 1 <= steps_per_epoch <= (steps or MOST_STEPS):
+        raise BadInput("--steps-per-epoch must be between 1 and --steps, which counts batches, not epochs.")
+
+
+def label_of(target: str) -> str:
+    """A target as it may be published: without its folders, and without any secret in its arguments."""
+    return command.name_of(target) if command.is_script(target) else Path(target).name
 
 
 @dataclass(frozen=True)
 class Request:
     """The arguments of `port`."""
 
-    recipe: str
+    target: str
     to: str
-    steps: int
+    steps: int | None = None
     steps_per_epoch: int | None = None
     lr_file: Path | None = None
     lr_column: str | None = None
     verify_all: bool = False
 
     def __post_init__(self) -> None:
-        if not self.recipe.endswith(".py") and not selection.is_own(self.recipe):
-            raise BadInput(f"{self.recipe} is not a recipe. Name a function of yours, as in recipe.py:make.")
-        selection.check_spelling([self.recipe], [], [])
-        if not self.name.isidentifier() or keyword.iskeyword(self.name):
-            raise BadInput(f"{self.recipe} does not end in the name of a function, as recipe.py:make does.")
+        if not self.is_script:
+            command.refuse_other_commands(self.target)
+            if not self.target.endswith(".py") and not selection.is_own(self.target):
+                raise BadInput(
+                    f"{self.target} is not a recipe. Name a function of yours, as in recipe.py:make, "
+                    'or a command, as in "python train.py".'
+                )
+            selection.check_spelling([self.target], [], [])
+        if not self.function.isidentifier() or keyword.iskeyword(self.function):
+            raise BadInput(f"{self.target} does not end in the name of a function, as recipe.py:make does.")
         if self.to not in DESTINATIONS:
             raise BadInput(f"Cannot port to {self.to!r}. Choose from: {', '.join(DESTINATIONS)}.")
-        if not 1 <= self.steps <= MOST_STEPS:
-            raise BadInput(f"--steps must be between 1 and the limit of {MOST_STEPS:,}.")
-        if self.steps_per_epoch is not None and not 1 <= self.steps_per_epoch <= self.steps:
-            raise BadInput(
-                "--steps-per-epoch must be between 1 and --steps, which counts batches, not epochs."
-            )
+        check_length(self.steps, self.steps_per_epoch)
         if self.lr_column and not self.lr_file:
             raise BadInput("--lr-column names a column of a log, so it needs --lr-file.")
 
     @property
-    def name(self) -> str:
-        """Of the recipe's function."""
-        return self.recipe.rpartition(":")[2].rpartition(".")[2]
+    def is_script(self) -> bool:
+        return command.is_script(self.target)
 
     @property
-    def epoch(self) -> int:
-        return self.steps_per_epoch or 1
+    def function(self) -> str:
+        """What the function in `ported.py` is called."""
+        return "make_optimizer" if self.is_script else self.target.rpartition(":")[2].rpartition(".")[2]

@@ -1,9 +1,8 @@
 """Measures the destination's own optimizer: the one that a naive port would use."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from optconform.adapters.frameworks import Framework
 from optconform.adapters.scenario import Info
 from optconform.errors import CannotMeasure
 from optconform.probing import probes
@@ -12,16 +11,12 @@ from optconform.probing.judge import Answers
 from optconform.probing.roles import Binding
 from optconform.running.notes import Notes
 from optconform.running.subject import Subject
-from optconform.running.workers import Channel
 
-from .original import Original
+from .treatments import Method
 
-_NAMES = {
-    "torch": ("torch.optim.", {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}),
-    "keras": ("keras.optimizers.", {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}),
-    "optax": ("optax.", {"sgd": "sgd", "adam": "adam", "adamw": "adamw", "amsgrad": "amsgrad"}),
-}
-"""Only which one to measure. What it does is never looked up."""
+if TYPE_CHECKING:
+    from ..stages import Stage
+
 _PROBED = ("nesterov", "dampening", "amsgrad", "weight-decay", "zero-momentum")
 
 
@@ -42,20 +37,23 @@ class Builtin:
         return self.info.options.get(self.binding.names.get(role, ""))
 
 
-def measure(original: Original, channel: Channel, framework: Framework, timeout: float) -> Builtin:
-    """The namesake of the recipe's optimizer, with its answers to the traits that the recipe raises."""
-    assert original.binding
-    prefix, names = _NAMES[original.recipe.request.to]
-    asked = original.fitting[0]
-    decoupled = any(answers.get("weight-decay", "").startswith("decoupled") for answers in original.fitting)
-    kinds = ["amsgrad"] * ("amsgrad" in asked) + ["adamw"] * decoupled
-    kinds = [*kinds, "adam"] if original.binding.family.name == "adam" else ["sgd"]
-    name = prefix + next(names[kind] for kind in kinds if kind in names)
+def usual_names(method: Method) -> list[str]:
+    """What people call a rule, most specific first."""
+    if method.family.name != "adam":
+        return [method.family.name]
+    names = ["amsgrad"] if "amsgrad" in method.flags else []
+    if any(answers.get("weight-decay", "").startswith("decoupled") for answers in method.fitting):
+        names.append("adamw")
+    return [*names, "adam"]
 
-    subject = Subject(name, channel, [framework], timeout=timeout)
-    wanted = [probes.MAIN, *(probe for probe in probes.PROBES if probe.asks[0] in set(_PROBED) & set(asked))]
+
+def measure(name: str, method: Method, stage: "Stage") -> Builtin:
+    """The built-in `name`, with its answers to the traits that `method` raises."""
+    subject = Subject(name, stage, [stage.framework], timeout=stage.timeout)
+    asked = method.fitting[0].keys() & _PROBED
+    wanted = [probes.MAIN, *(probe for probe in probes.PROBES if probe.asks[0] in asked)]
     found = identify(subject, Notes(name), paths=subject.paths[:1], dtypes=["float32"], wanted=wanted)
-    if not found.binding or found.binding.family != original.binding.family:
+    if not found.binding or found.binding.family != method.family:
         raise CannotMeasure(f"{name} follows no known rule here. To see how, run: optconform run {name}")
     answers = {trait: left[0] for trait, left in found.known[subject.paths[0].name, "float32"].items()}
     return Builtin(name, subject.info, found.binding, answers, subject.versions)

@@ -1,139 +1,150 @@
-"""Runs the recipe in its own framework, and finds the rules that account for every step of it."""
+"""A recipe as it was read and as it ran: what it does to each tensor, and the steps that a port must take."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from optconform.probing.family import FamilySearch
-from optconform.probing.judge import Answers, Fit
-from optconform.probing.roles import ALIASES, Binding
-from optconform.reference.bounded import value_of
-from optconform.reference.engine import Family, Rule
-from optconform.reference.traits import TRAITS
-from optconform.running.notes import Notes
-from optconform.running.workers import Failed
+from optconform.adapters.recipe import Recipe, Tensor
+from optconform.adapters.scenario import model_shapes
+from optconform.probing.roles import Binding
+from optconform.reference.bounded import PRECISIONS, Bounded
 
-from . import clipping
-from .course import Course, counts_for
-from .recipe import Recipe
+from .clipping import Clipping
+from .driving import Driver, Expectation
+from .inputs import SHORT, ProofInputs
+from .series import OptionSeries, Place
+from .treatments import Method, Treatment
+from .values import Value
 
-FAMILIES = ("sgd", "adam")
-"""Those that can be ported."""
-_SIEVE = (4, 64)
-"""The rules that fail within this many steps need not predict the whole run."""
-_USUAL = {name for role in ALIASES.keys() - {"rho"} for name in ALIASES[role]}
-_GENTLE = 1e-7
-_BOOKKEEPING = {
-    *("foreach", "fused", "capturable", "differentiable", "use_locking", "jit_compile", "verbose"),
-    *("use_own_namescope_for_non_slot_vars", "mask_compatible_extra_args", "ema_momentum"),
-    *("initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum", "swa_lr", "step", "t", "count"),
-    *("decoupled_weight_decay", "bias_correction_mu", "bias_correction_nu"),
-}
-"""Options that choose how a step executes, a scheduler's notes, and switches whose effect is measured."""
+
+def in_miniature(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The same tensors with a few elements each."""
+    shapes = model_shapes(2, [len(tensor.shape) for tensor in tensors])
+    return [replace(tensor, shape=shape) for tensor, shape in zip(tensors, shapes, strict=True)]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Updates of the recipe's sample of tensors."""
+
+    inputs: ProofInputs
+    theta: np.ndarray
+    """After each. The original took them, but for groups beyond its miniature: there, its rule did."""
+
+
+@dataclass(frozen=True)
+class Identified:
+    """One optimizer of the recipe, and its share of the sample."""
+
+    driver: Driver
+    binding: Binding
+    method: Method
+    precision: str
+    """How precisely it computes with float64 parameters."""
+    miniature: list[int]
+    """The positions in the sample of its miniature's tensors."""
+    places: dict[int, Place]
+    """The group of each position that is its own."""
+    theta: np.ndarray
+    """Of its miniature, after each verified update."""
 
 
 @dataclass(frozen=True)
 class Original:
-    """The recipe as it ran."""
+    """A recipe with its rules identified."""
 
-    recipe: Recipe
-    course: Course
-    theta: np.ndarray
-    binding: Binding | None = None
-    """None if no rule fits."""
-    fitting: tuple[Answers, ...] = ()
-    """Every combination of answers that fits. With this recipe's values they all take the same steps."""
-    refusal: str = ""
-    """What it raised instead of taking the steps."""
+    series: OptionSeries
+    treatments: list[Treatment | None]
+    """For each tensor. None if it is not trained."""
+    clipping: Clipping | None
+    sample: list[int]
+    """The tensors on which steps are compared: those of the miniatures, and one of each other treatment."""
+    inputs: ProofInputs
+    optimizers: list[Identified]
+    lost: list[str]
+    """What it has that no port has, each as a phrase."""
+    doubts: list[str]
+    """Why it may do something other than what was read, each as a sentence."""
+    notes: list[str]
+    log_notes: list[str]
+    """How its log was read."""
 
     @property
-    def lost(self) -> list[str]:
-        """Whatever is switched on and is no part of the rule."""
-        info, clip = self.recipe.subject.info, self.course.clip
-        used = {"lr", *_BOOKKEEPING, *(self.binding.names.values() if self.binding else _USUAL)}
-        used |= {clip.option, *clipping.STAGES} if clip else set()
-        peaks = {name: max(abs(value.peak) for value in each) for name, each in self.recipe.values.items()}
-        on = [name for name in peaks if peaks[name] and name not in used]
-        options = [
-            f"{name}=True" if info.options.get(name) is True else f"{name}={peaks[name]:g}" for name in on
-        ]
-        return [extra for extra in info.extras if extra not in used] + options
+    def recipe(self) -> Recipe:
+        return self.series.recipe
 
+    @property
+    def steps(self) -> int:
+        return self.series.steps
 
-def run(recipe: Recipe) -> Original:
-    """The recipe's trajectory and its rule."""
+    @property
+    def epoch(self) -> int:
+        return self.series.epoch
 
-    def play(course: Course) -> Original:
-        return Original(recipe, course, course.play(recipe.subject, **recipe.driving(course.counts)))
+    @property
+    def defaults(self) -> frozenset[str]:
+        """The roles whose values are known to be defaults: those of a built-in optimizer."""
+        info, roles = self.optimizers[0].driver.subject.info, set(self.optimizers[0].binding.names)
+        if info.kind != "optimizer":
+            return frozenset()
+        return frozenset({"lr", *roles} if isinstance(info.options[info.rate], float) else roles)
 
-    course = Course.over(counts_for(recipe))
-    try:
-        whole = play(course)
-    except Failed as failure:
-        if failure.stage != "step":
-            raise
-        return Original(recipe, course, course.thetas, refusal=str(failure))
-    if "lr" not in recipe.blocks:
-        return whole
-    for clip in [None, *clipping.guesses(recipe)]:
-        if (found := _identify(replace(whole, course=replace(whole.course, clip=clip)))).binding:
-            return found
-    # Tiny gradients pass through any other kind of clipping, and show the rule behind it.
-    gentle = _identify(play(Course.over(whole.course.counts[:2000], _GENTLE)))
-    found = replace(whole, binding=gentle.binding, fitting=gentle.fitting)
-    return found if found.lost else whole
+    def top(self, role: str) -> Value:
+        """The largest among the tensors."""
+        values = [each.values.get(role, Value(0.0)) for each in dict.fromkeys(self.treatments) if each]
+        return max(values, key=lambda value: value.peak)
 
+    @property
+    def precision(self) -> str:
+        return "float32" if any(each.precision == "float32" for each in self.optimizers) else "float64"
 
-def _bindings(recipe: Recipe) -> Iterator[Binding]:
-    """The families that can be ported come first. The others only let a refusal say what the rule is."""
-    others: list[Binding] = []
-    for binding in FamilySearch(recipe.subject, Notes(recipe.subject.name)).bindings():
-        if not all(name in recipe.blocks for name in binding.names.values()):
-            continue
-        if binding.family.name in FAMILIES:
-            yield from binding.variants()
-        else:
-            others += binding.variants()
-    yield from others
+    @property
+    def accumulation(self) -> int:
+        return self.recipe.optimizers[0].accumulation
 
+    @property
+    def averages(self) -> bool:
+        return self.recipe.optimizers[0].averages
 
-def _choices(family: Family, hyper: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
-    """The answers to each trait that these hyperparameters bring into play."""
-    on = {"", *(role for role, value in hyper.items() if np.any(value_of(value)))}
-    on |= {f"no-{role}" for role in ("momentum", "initial") if role not in on}
-    for role, event in [("lr", "zero-rate"), ("momentum", "zero-momentum")]:
-        if (
-            role in on
-            and np.ndim(block := hyper[role].value)
-            and (block.any(axis=0) != block.all(axis=0)).any()
-        ):
-            on.add(event)
-    return {
-        name: family.answers(name) for name, t in TRAITS.items() if family.answers(name) and t.needs in on
-    }
+    @property
+    def sample_tensors(self) -> list[Tensor]:
+        return in_miniature([self.recipe.tensors[index] for index in self.sample])
 
+    def clipped(self, inputs: ProofInputs) -> ProofInputs:
+        trained = [position for position, index in enumerate(self.sample) if self.treatments[index]]
+        return inputs.clipped(self.clipping, trained)
 
-def _identify(original: Original) -> Original:
-    course, theta = original.course, original.theta
-    if theta.shape != course.thetas.shape or (theta == course.thetas).all():
-        return original
-    for binding in _bindings(original.recipe):
-        hyper = course.hyperparameters(original.recipe, binding)
-        choices = _choices(binding.family, hyper)
-        left = [dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values())]
-        for part in (*map(course.first, _SIEVE), course):
-            left = [answers for answers in left if _fits(part, Rule(binding.family, answers), hyper, theta)]
-        if left:
-            return replace(original, binding=binding, fitting=tuple(left))
-    return original
+    def expect(self, inputs: ProofInputs, precision: str) -> Bounded:
+        """θ after each update by the recipe's rules, with the bound on its rounding."""
+        value, error, clipped = inputs.thetas.copy(), np.zeros(inputs.thetas.shape), self.clipped(inputs)
+        for each in self.optimizers:
+            own, columns = clipped.of(list(each.places)), inputs.columns(list(each.places))
+            gradients = own.bounded_gradients(PRECISIONS[precision], bool(self.clipping), self.accumulation)
+            expectation = Expectation(each.binding, self.series, list(each.places.values()), own)
+            expected = expectation(each.method.fitting[0], own.thetas, gradients)
+            value[:, columns], error[:, columns] = expected.value, expected.error
+        return Bounded(value, error, PRECISIONS[precision])
 
+    def _steps(self, inputs: ProofInputs, played: Sequence[np.ndarray]) -> Steps:
+        theta = self.expect(inputs, "float64").value
+        for each, own in zip(self.optimizers, played, strict=True):
+            theta[:, inputs.columns(each.miniature)] = own
+        return Steps(inputs, theta)
 
-def _fits(course: Course, rule: Rule, hyper: Mapping[str, Any], theta: np.ndarray) -> bool:
-    expected = course.expect(rule, hyper)
-    with np.errstate(all="ignore"):
-        return Fit(
-            theta[: len(course.counts)], expected.value, expected.error + expected.precision.floor
-        ).fits
+    @functools.cached_property
+    def whole_run(self) -> Steps:
+        return self._steps(self.inputs, [each.theta for each in self.optimizers])
+
+    @functools.cached_property
+    def short_run(self) -> Steps:
+        """A few updates in a row from θ = 0. After the first, they are those where the rate is highest."""
+        peak = int(np.argmax(self.top("lr")(np.arange(self.steps))))
+        start = max(min(peak, self.steps - SHORT + 1), 1)
+        counts = np.r_[0, np.arange(start, min(start + SHORT - 1, self.steps))]
+        inputs = ProofInputs.steady(counts, [tensor.shape for tensor in self.sample_tensors])
+        for _ in counts[1:]:
+            inputs.thetas[1:] = self.expect(inputs, "float64").value[:-1]
+        clipped = self.clipped(inputs)
+        return self._steps(inputs, [each.driver.play(clipped.of(each.miniature)) for each in self.optimizers])

@@ -1,0 +1,1 @@
+"""Recipes, twin models and workers for the tests of `port` and `compare`."""
