@@ -53,7 +53,11 @@ GRADES = USUAL | {
 
 @pytest.mark.parametrize(
     ("name", "to"),
-    [pytest.param(name, to, marks=() if (name, to) in USUAL else slow) for name in RECIPES for to in DESTINATIONS],
+    [
+        pytest.param(name, to, marks=() if (name, to) in USUAL else slow)
+        for name in RECIPES
+        for to in DESTINATIONS
+    ],
 )
 def test_a_port_matches_within_its_bound(bench, name, to):
     ported = bench.named(name, to)
@@ -163,7 +167,9 @@ def test_a_recipe_that_cannot_be_read_says_why(bench, framework, body, options, 
 
 
 def logged(tmp_path, rates):
-    (file := tmp_path / "log.csv").write_text("step,lr\n" + "".join(f"{k},{r}\n" for k, r in enumerate(rates)))
+    (file := tmp_path / "log.csv").write_text(
+        "step,lr\n" + "".join(f"{k},{r}\n" for k, r in enumerate(rates))
+    )
     return file
 
 
@@ -175,13 +181,17 @@ def rates_of(ported):
     ("framework", "body", "to"),
     [
         ("torch", "o = SGD(ps, 1, 0.9); return o, ReduceLROnPlateau(o)", "torch"),
-        pytest.param("keras", "return SGD(1.0, 0.9), keras.callbacks.ReduceLROnPlateau()", "torch", marks=slow),
+        pytest.param(
+            "keras", "return SGD(1.0, 0.9), keras.callbacks.ReduceLROnPlateau()", "torch", marks=slow
+        ),
         pytest.param("v1", "return train.GradientDescentOptimizer(1.0)", "keras", marks=slow),
         pytest.param("optax", "return sgd(1.0, 0.9)", "keras", marks=slow),
     ],
 )
 def test_a_log_gives_the_schedule_of_a_recipe_that_has_none(bench, repository, framework, body, to):
-    ported = bench.port(framework, body, to, steps=8, epoch=None, log=repository / "tests/logs/tensorboard.csv")
+    ported = bench.port(
+        framework, body, to, steps=8, epoch=None, log=repository / "tests/logs/tensorboard.csv"
+    )
     assert ported.exit_status == 0, ported.reasons
     assert rates_of(ported) == [[0.05, 0.05, 0.2, 0.2, 0.2, 0.2, 0.004, 0.004]]
 
@@ -207,7 +217,9 @@ def test_a_log_is_held_against_the_recipes_own_schedule(bench, tmp_path, drops, 
 
 
 def test_a_port_from_a_thinned_log_is_never_a_match(bench, repository):
-    ported = bench.port("torch", RECIPES["torch constant"], "torch", 8, log=repository / "tests/logs/thinned.csv")
+    ported = bench.port(
+        "torch", RECIPES["torch constant"], "torch", 8, log=repository / "tests/logs/thinned.csv"
+    )
     assert ported.proof.matches
     assert (ported.exit_status, ported.grade) == (1, "approximate")
     assert "thinned" in ported.reasons[0]
@@ -222,7 +234,9 @@ LONG = {
 
 
 @slow
-@pytest.mark.parametrize(("framework", "to"), [("torch", "keras"), ("keras", "optax"), ("v1", "optax"), ("optax", "torch")])
+@pytest.mark.parametrize(
+    ("framework", "to"), [("torch", "keras"), ("keras", "optax"), ("v1", "optax"), ("optax", "torch")]
+)
 def test_a_long_run_is_verified_in_part_and_says_so(bench, framework, to):
     ported = bench.port(framework, LONG[framework], to, steps=500_000, epoch=500)
     assert ported.exit_status == 0, (ported.reasons, ported.evidence)
@@ -236,7 +250,9 @@ def test_groups_beyond_the_miniature_are_proved_too(bench, monkeypatch):
     body = "model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(40))); return Adam([dict(params=m.parameters(), lr=0.9**d) for d, m in enumerate(model)])"
     assert bench.port("torch", body, "torch").exit_status == 0
     render = Draft.render
-    monkeypatch.setattr(Draft, "render", lambda *arguments: render(*arguments).replace('"lr": 0.016423', '"lr": 0.017'))
+    monkeypatch.setattr(
+        Draft, "render", lambda *arguments: render(*arguments).replace('"lr": 0.016423', '"lr": 0.017')
+    )
     assert "39.weight" in bench.port("torch", body, "torch").reasons[0]
 
 
@@ -282,7 +298,9 @@ assert moved == {"kernel"}, moved
 def test_a_keras_port_trains_a_real_model_on_each_backend(nesterov_in_keras, tmp_path, backend):
     (tmp_path / "ported.py").write_text(nesterov_in_keras.code, encoding="utf-8")
     env = {**os.environ, "KERAS_BACKEND": backend}
-    done = subprocess.run([sys.executable, "-c", RESUME], cwd=tmp_path, env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", RESUME], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
 
 
@@ -313,7 +331,11 @@ def test_compare_names_just_what_differs(bench, first, second, expected):
     compared = bench.compare(first, second)
     assert sorted(titles(compared)) == expected
     assert compared.exit_status == bool(expected), compared
-    assert all(effect.drift != 0 for effect in compared.explanation.effects) if expected else not compared.explanation
+    assert (
+        all(effect.drift != 0 for effect in compared.explanation.effects)
+        if expected
+        else not compared.explanation
+    )
     assert comparing.render(compared).count("<svg") >= 1
 
 

@@ -59,7 +59,10 @@ def test_a_schedule_gives_back_its_formula_and_code(words, dtype):
     assert curve.describe().startswith(words)
     namespace = {"math": math}
     plan, dialect = SimpleNamespace(epoch=50), formulas.Dialect("torch", traced=False)
-    exec(code.Draft("", "schedules.py.jinja", plan, dialect, {"curves": {curve: "lr_at"}}).render(""), namespace)
+    exec(
+        code.Draft("", "schedules.py.jinja", plan, dialect, {"curves": {curve: "lr_at"}}).render(""),
+        namespace,
+    )
     written = np.array([namespace["lr_at"](step) for step in range(STEPS)])
     assert (np.abs(written - values) <= allowance(T, values)).all()
     if dtype == "float64":

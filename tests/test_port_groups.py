@@ -16,7 +16,9 @@ from optconform.port.write import code
 def layer(name, kind="linear"):
     shape = {"norm": [4], "convolution": [4, 4, 3, 3]}.get(kind, [4, 4])
     tensors = [Tensor(f"{name}.weight", shape, "float32", kind, "weight")]
-    return tensors if kind == "embedding" else [*tensors, Tensor(f"{name}.bias", [4], "float32", kind, "bias")]
+    return (
+        tensors if kind == "embedding" else [*tensors, Tensor(f"{name}.bias", [4], "float32", kind, "bias")]
+    )
 
 
 def block(name):
@@ -32,7 +34,9 @@ TRANSFORMER = [
 
 
 def depth_of(tensor):
-    return int(tensor.name.split(".")[1]) + 1 if "blocks" in tensor.name else 0 if "embed" in tensor.name else 13
+    return (
+        int(tensor.name.split(".")[1]) + 1 if "blocks" in tensor.name else 0 if "embed" in tensor.name else 13
+    )
 
 
 def written(tensors, groups):
@@ -65,7 +69,10 @@ def described(tensor):
         (lambda t: len(t.shape) < 2 or t.layer == "embedding", []),
         (lambda t: "head" in t.name, ["head"]),
         (lambda t: "q_proj" in t.name, ["attn"]),
-        (lambda t: 2 * depth_of(t) + (t.layer == "norm"), ["embed", "norm", "head", *(f"blocks {n}" for n in range(12))]),
+        (
+            lambda t: 2 * depth_of(t) + (t.layer == "norm"),
+            ["embed", "norm", "head", *(f"blocks {n}" for n in range(12))],
+        ),
     ],
 )
 def test_a_rule_uses_no_more_of_the_names_than_it_needs(group, phrases):
@@ -113,4 +120,6 @@ def test_names_that_spell_the_same_words_have_no_rule():
 def test_any_edit_of_a_port_shows():
     sealed = files.seal("rate = 0.1\n")
     assert files.is_unedited(sealed)
-    assert not any(map(files.is_unedited, [sealed.replace("0.1", "0.2"), sealed + "x = 1\n", "rate = 0.1\n", ""]))
+    assert not any(
+        map(files.is_unedited, [sealed.replace("0.1", "0.2"), sealed + "x = 1\n", "rate = 0.1\n", ""])
+    )

@@ -23,7 +23,8 @@ _COMMANDS = [
     gating.report,
     gating.self_check,
     bisecting.bisect,
-    porting.port, porting.compare,
+    porting.port,
+    porting.compare,
 ]
 
 

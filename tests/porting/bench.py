@@ -18,7 +18,12 @@ from .tables import BY_EPOCH, HEADS, RECIPES
 
 class Bench:
     def __init__(self, worker, folder):
-        self.worker, self.folder, self.lock, self.numbers = worker, folder, threading.Lock(), itertools.count()
+        self.worker, self.folder, self.lock, self.numbers = (
+            worker,
+            folder,
+            threading.Lock(),
+            itertools.count(),
+        )
         self.known = selection.frameworks()
 
     def call(self, *arguments, **keywords):

@@ -22,7 +22,9 @@ _MEASURED = {
     *("gradient_accumulation_steps", "use_ema", "ema_momentum", "ema_overwrite_frequency", *CLIPS),
 }
 """Options whose effect the recipe's steps, or its loop, show."""
-_LABEL = re.compile(r"name|^(group|layer|depth)(_id|_index|_idx)?$|^(lr|wd|weight_decay)_(scale|mult\w*|factor)$")
+_LABEL = re.compile(
+    r"name|^(group|layer|depth)(_id|_index|_idx)?$|^(lr|wd|weight_decay)_(scale|mult\w*|factor)$"
+)
 """What people note in a group for their own loop to read. What the loop makes of it is in the schedule."""
 _MISTAKES = {
     "state-discarded": "an optimizer state that the loop drops at each step",
