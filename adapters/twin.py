@@ -139,7 +139,7 @@ class PortTrials:
     def train(
         self, dtype: str, looked_up: list[int], gradients: np.ndarray, counts: np.ndarray, beside: str | None
     ) -> np.ndarray:
-        """θ after these updates from zero. The run is saved and resumed, if `beside` is given, with that port."""
+        """θ after these updates from zero. With `beside`, the run is resumed once that port is loaded."""
         twin, batches = self.started(dtype, looked_up), gradients.shape[1]
         halfway = max(len(counts) // 2, 1)
         for start, end in ((0, 1), (1, halfway), (halfway, len(counts))):

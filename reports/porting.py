@@ -56,6 +56,7 @@ class Explanation(Struct, frozen=True):
         return (
             f"Each difference was measured alone on a stand-in for your model: {self.problem}. "
             "Drift is the relative distance between the final parameters. "
+            "The last row shows how much chance alone does. "
             "Take the order as a guide; your figures will differ."
         )
 
@@ -132,6 +133,17 @@ class Port(Struct):
         return f"The {self.to} port matches {self.recipe}."
 
     @property
+    def advice(self) -> str:
+        """What to do with a port that is no match."""
+        if self.grade == "none":
+            return "Port this optimizer by hand, and check the result with `optconform compare`."
+        if self.grade == "approximate":
+            return (
+                "Before you train with ported.py, add by hand what is named here, or accept the difference."
+            )
+        return ""
+
+    @property
     def evidence(self) -> list[str]:
         """What the proof covered, and what it found."""
         if not (proof := self.proof):
@@ -142,11 +154,11 @@ class Port(Struct):
                 f"{proof.verified:,} of {self.steps:,} steps, in {proof.stretches:,} stretches that cover "
                 "the start, the end and every change of phase. Add --verify-all for the rest."
             )
-        residual, bound, margin = (summary.number(n, 2) for n in (proof.residual, proof.bound, proof.margin))
+        residual, bound = (summary.number(n, 2) for n in (proof.residual, proof.bound))
         return [
             f"The original and ported.py ran in their own frameworks, in {proof.precision}, for {covered}",
-            f"{'Worst' if proof.matches else 'First failing'} residual: {residual} against a bound of "
-            f"{bound} (step {proof.step:,}, {proof.tensor}). The largest is {margin} times its bound.",
+            f"{'Closest to failing' if proof.matches else 'First failure'}: at step {proof.step:,}, they put "
+            f"{proof.tensor} {residual} apart, where rounding allows {bound}.",
             *filter(None, [proof.also]),
         ]
 
@@ -200,7 +212,13 @@ def show(console: Console, ported: Port) -> None:
     console.print()
     say(console, ported.headline, "bold red" if ported.exit_status else "bold green")
     show_lines(
-        console, [f"Grade: {ported.grade} ({GRADES[ported.grade]}).", *ported.reasons, *ported.evidence]
+        console,
+        [
+            f"Grade: {ported.grade} ({GRADES[ported.grade]}).",
+            *ported.reasons,
+            *filter(None, [ported.advice]),
+            *ported.evidence,
+        ],
     )
     console.print()
     if not ported.out:
@@ -239,9 +257,9 @@ def render(ported: Port) -> str:
         drawn["schedules"].append(plot(f"The recipe's {role} at each step", own, role))
     if proof := ported.proof:
         steps = [step for step, _ in proof.margins]
-        residuals = Series("residual", steps, [math.inf if m is None else m for _, m in proof.margins])
-        both = [residuals, Series("bound", steps, [1.0] * len(steps))]
-        drawn["margins"] = plot("The residual against its bound", both, "log₁₀ (residual / bound)", True)
+        residuals = Series("difference", steps, [math.inf if m is None else m for _, m in proof.margins])
+        both = [residuals, Series("what rounding allows", steps, [1.0] * len(steps))]
+        drawn["margins"] = plot("The difference at each step", both, "log₁₀ (difference / allowed)", True)
     if training := ported.training:
         drawn["training"] = plot("Each port's drift in training", training.drifts, "log₁₀ drift", True)
     return pages.render("port.html", port=ported, drawn=drawn, grades=GRADES, percent=percent)

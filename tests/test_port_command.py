@@ -21,14 +21,14 @@ def test_the_command_writes_a_port_and_its_report(cli, repository, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.startswith(f"ASSUMED: The learning rate comes from the column “{AWKWARD} - lr”")
     assert "stand-in for your model" in done.stdout
-    assert re.search(r"Grade: native.*\n.*for all 40 steps.\n.*residual: \S+ against a bound of", done.stdout)
+    assert re.search(r"Grade: native.*\n.*for all 40 steps.\n.*\S+ apart, where rounding allows", done.stdout)
 
     code = (tmp_path / "optconform-out/ported.py").read_text(encoding="utf-8")
     assert "def nesterov(" in code
     assert all(line.startswith("#") for line in code.splitlines() if "alert" in line)
     text = browser.check(tmp_path / "optconform-out/report.html")
     assert AWKWARD in text
-    assert "Yardstick" in text
+    assert "reshuffled" in text
     assert "def nesterov(" in text
 
 

@@ -172,7 +172,7 @@ def _harmless(contrast: Contrast, first: Original, second: Original) -> Iterator
 
 
 def _eventful_length(steps: int, *originals: Original) -> int:
-    """Where nothing states the end of the run: somewhat past the step at which both schedules have settled."""
+    """For a run with no stated end: somewhat past the step at which both schedules have settled."""
     last = 0
     for original in originals:
         rates = original.top("lr")(np.arange(steps))

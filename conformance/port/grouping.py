@@ -1,7 +1,8 @@
 """Finds a rule on kinds of layer and parts of names that sorts a model's tensors into their groups.
 
-The rule must hold in another framework, where the same model has other tensors: `blocks.0.attn.in_proj_weight`
-there is three kernels under `block_0/attention`. So it uses as little of each name as will do.
+The rule must hold in another framework, where the same model has other tensors:
+`blocks.0.attn.in_proj_weight` may be three kernels under `block_0/attention`. So it uses as little of each
+name as will do.
 """
 
 import functools

@@ -67,7 +67,8 @@ def prove(candidate: Candidate, original: Original, stage: Stage) -> Outcome:
     if failure:
         return Outcome(proof, [failure])
     embedding = ", with an embedding whose ids repeat" if _looked_up(original) else ""
-    also = f"It also matched {stage.loop}{embedding}; across save and load, beside another port; and in bfloat16."
+    beside = ", beside another port" if candidate.beside else ""
+    also = f"It also matched {stage.loop}{embedding}; across save and load{beside}; and in bfloat16."
     return Outcome(msgspec.structs.replace(proof, also=also), [])
 
 

@@ -1,6 +1,6 @@
 """A transformer and a convolutional network, each written in torch, Keras and flax as people write them.
 
-Each recipe has no decay on norms, and a learning rate for each depth. `train_*` run each framework's own loop.
+Each recipe has no decay on norms, and a learning rate for each depth. Each trains in its framework's loop.
 """
 
 import functools

@@ -177,7 +177,7 @@ class Contrast:
             yield Difference(title, first, second, self._swap(list(shaped), reshape))
 
     def _widest_gap(self, first: Value, second: Value) -> int | None:
-        """The step at which two values are furthest apart as shares of their peaks. None if they never are."""
+        """The step at which two values are furthest apart as shares of their peaks, if they ever are."""
         if not first or not second or not (first.curve or second.curve):
             return None
         if (key := (first.curve, second.curve)) not in self._gaps:

@@ -76,7 +76,7 @@ class NetworkTrainer:
 
             effects = [effect(d.title, self.run(d.change(first)), d.first, d.second) for d in differences]
             whole = effect("All of them together", self.run(together)) if together else None
-            yardstick = effect("Yardstick: the batches reshuffled", self.run(first, seed=1))
+            yardstick = effect("For scale: the batches reshuffled", self.run(first, seed=1))
         pace = f"{self.steps:,} steps"
         if self.steps > len(self.counts):
             pace += f" compressed to {len(self.counts):,},"

@@ -28,7 +28,7 @@ class Pairing:
 
 
 def pair(first: Original, second: Original) -> Pairing:
-    """By name or, across frameworks, by putting the tensors of one model to the rule of the other's groups."""
+    """By name or, across frameworks, by putting one model's tensors to the rule of the other's groups."""
     ours, theirs = first.recipe.tensors, second.recipe.tensors
     by_name = dict(zip((tensor.name for tensor in theirs), second.treatments, strict=True))
     if len(by_name) == len(theirs) and sorted(by_name) == sorted(tensor.name for tensor in ours):

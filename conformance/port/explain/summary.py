@@ -24,7 +24,7 @@ def assumption(original: Original, is_script: bool) -> str:
         return ""
     rate = original.top("lr")
     if advances == {"never"} and not rate.curve:
-        return "The recipe has no schedule. If your loop sets the learning rate, port the script, or give --lr-file."
+        return "The recipe has no schedule. If your loop has one, port the script, or give --lr-file."
     first, last = rate(np.array([0, original.steps - 1]))
     course = f"Read so, the rate starts at {first:.3g}, peaks at {rate.peak:.3g} and ends at {last:.3g}."
     if "epoch" in advances:
@@ -82,7 +82,7 @@ def notes(plan: Plan, original: Original, is_script: bool) -> list[str]:
         found.append(f"The optimizers ({names}) are taken to step together, on the gradients of one loss.")
     if plan.accumulation > 1 and not plan.averages:
         found.append(
-            "The port adds up the gradients of the batches. Scale each batch's loss just as the original does."
+            "The port adds up the batches' gradients. Scale each batch's loss just as the original does."
         )
     return found
 

@@ -36,7 +36,7 @@ class Driver:
         return next((path for path in paths if path.traced), paths[0]).name
 
     def play(self, inputs: ProofInputs, **fields: Any) -> np.ndarray:
-        """θ after each update, in float64. The recipe's own schedule is in charge, unless a log replaces it."""
+        """θ after each update, in float64. The recipe's schedule is in charge, unless a log replaces it."""
         fields.setdefault(
             "path", self.training_path if len(inputs.counts) > 100 else self.subject.paths[0].name
         )

@@ -216,7 +216,7 @@ def _identified(
 def _clips_as_read(
     optimizer: Identified, inputs: ProofInputs, clipping: Clipping, counted: Sequence[int]
 ) -> bool:
-    """Whether an optimizer that has a limit among its own options applies it to the gradients, and just so."""
+    """Whether an optimizer with a limit among its own options applies it to the gradients, and just so."""
     driver = optimizer.driver
     if not any(driver.subject.info.options.get(name) for name in CLIPS):
         return True

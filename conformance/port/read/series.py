@@ -105,8 +105,8 @@ def hold_against(log: Log, series: OptionSeries, places: list[Place]) -> LogRead
 
 def _shifted(direction: str, when: str) -> str:
     return (
-        f"The log is shifted: it is one {{unit}} {direction} the recipe's own schedule, as when it is written "
-        f"{when} the scheduler has stepped. The port follows the recipe's schedule."
+        f"The log is shifted: it is one {{unit}} {direction} the recipe's own schedule, as when it is "
+        f"written {when} the scheduler has stepped. The port follows the recipe's schedule."
     )
 
 

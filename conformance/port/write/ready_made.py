@@ -54,7 +54,7 @@ def _piecewise(curve: Curve) -> tuple[str, dict[str, Any]]:
 
 
 def _decay(curve: Curve) -> tuple[str, dict[str, Any]]:
-    """The form of one smooth phase, which a warm-up may precede. It is empty if the curve is no such thing."""
+    """The form of one smooth phase, which a warm-up may precede. It is empty for any other curve."""
     pieces = list(curve.pieces)
     if pieces[-1].shape == "constant":
         pieces.pop()  # the ready-made ones hold their last value
