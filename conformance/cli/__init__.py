@@ -36,8 +36,8 @@ def commands() -> None:
     A TARGET is a dotted name (torch.optim.SGD), a glob over those ('tf.keras.*'), your own file.py:name or
     module:name, or the path of a simpleNN sgd.m.
 
-    Exit status: 0 fine; 1 behaviour changed, no port matches, or two recipes differ; 2 bad usage or input; 3 something could
-    not be loaded or finished.
+    Exit status: 0 fine; 1 behaviour changed, no port matches, or two recipes differ; 2 bad usage or input;
+    3 something could not be loaded or finished.
     """
 
 
