@@ -38,6 +38,7 @@ class Readings:
                 dataclasses.replace(recipe, versions=dict(sorted(versions.items())))
             ),
             "miniatures": [None if each.target is None else each.tensors for each in reading.miniatures],
+            "at_peak": [each.unscheduled is not None for each in reading.miniatures],
             "first_updates": [each.first_updates and vars(each.first_updates) for each in reading.miniatures],
         }
 

@@ -227,3 +227,5 @@ class Info:
     """Those of the tensors of a recipe's miniature."""
     peak_rate: float = 0.0
     """The largest learning rate of a recipe whose steps evaluate its schedule in float32."""
+    at_peak: bool = False
+    """Whether it is a miniature without its recipe's schedule, which is then gated as data."""

@@ -58,6 +58,20 @@ COMMANDS = [
     ("pytest suite, the 5 SGDs", f"{_SUITE} -k 'SGD or MomentumOptimizer'", "F", None, 0),
     ("pytest suite, all 41 targets", _SUITE, "F", None, 0),
 ]
+SCRIPTS = [
+    *sorted(EXAMPLES.glob("torch/*.py")),
+    *sorted(Path(__file__).resolve().parent.glob("scripts/*.py")),
+]
+_TO_FIFTH_UPDATE = """
+import itertools, os, runpy, sys
+from torch.optim.optimizer import register_optimizer_step_post_hook
+counts = {}
+def count(optimizer, *_):
+    if next(counts.setdefault(id(optimizer), itertools.count(1))) == 5:
+        os._exit(0)
+register_optimizer_step_post_hook(count)
+runpy.run_path(sys.argv.pop(), run_name="__main__")
+"""
 SIZES = [(10**6, 8, 0.1), (10**7, 8, None), (100, 10**5, 1.5), (100, 10**6, None)]
 """The reference's steps and parameters, and the ratio aimed at."""
 
@@ -88,6 +102,23 @@ def measure_everything(folder: Path) -> None:
     for index in range(10):
         results["environments"][0]["python"] = f"3.{index}"
         (folder / f"all-{index}.json").write_text(json.dumps(results))
+
+
+def check_script(script: Path, name: str, repeats: int) -> None:
+    """`check` against the script's own time to its fifth update, S, and against its own peak memory."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / script.name).write_bytes(script.read_bytes())
+        timed(["-m", "optconform", "check", f"python {script.name}", "--update"], folder)
+        runs = [
+            (
+                *timed(["-m", "optconform", "check"], folder),
+                *timed(["-c", _TO_FIFTH_UPDATE, script.name], folder),
+            )
+            for _ in range(repeats)
+        ]
+    peak, own_peak = (max(run[index] for run in runs) for index in (1, 3))
+    row(f"{name} ({peak / own_peak:.2f} of its memory)", [(run[0], run[2]) for run in runs], "S", 2, peak)
 
 
 def loop(gradients: np.ndarray, rates: np.ndarray) -> np.ndarray:
@@ -137,6 +168,11 @@ def main() -> None:
                 ]
                 peak = max(memory for _, _, memory in runs)
                 row(name, [(seconds, base) for base, seconds, _ in runs], floor, aim, peak)
+
+    for script in SCRIPTS:
+        name = f"check, script {script.stem}"
+        if any(word in name for word in given.words):
+            check_script(script, name, given.repeats)
 
     for steps, size, aim in SIZES:
         name = f"reference, {steps:,} steps × {size:,}"

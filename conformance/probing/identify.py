@@ -67,6 +67,8 @@ def applies(probe: Probe, setup: Setup) -> bool:
         return False
     if ("resume" in probe.fields and not info.resumes) or (probe is probes.GROUPS and not info.groups):
         return False
+    if info.at_peak and probe is probes.OWN_SCHEDULE:
+        return False
     if info.kind == "recipe":  # its hyperparameters are its own
         return not needs and probe is not probes.ALL_OPTIONS and probe.dtypes != probes.HALF
     return needs <= {"lr", *binding.names} and probe is not probes.OWN_SCHEDULE

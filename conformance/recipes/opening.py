@@ -1,8 +1,9 @@
 """Reads a script or factory, and opens the miniature of each of its optimizers."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,10 @@ def read(
         part = {**asked, "index": index, "scheduled": scheduled}
         options: Any = {"timeout": settings.timeout, "requested": settings.paths}
         own = selection.part_name(name, index)
-        subjects.append(None if tensors is None else Subject(own, channel, frameworks, part, **options))
+        subject = None if tensors is None else Subject(own, channel, frameworks, part, **options)
+        if subject and reply["at_peak"][index] and not scheduled:
+            subject.info = replace(subject.info, at_peak=True)
+        subjects.append(subject)
     return Live(
         name,
         msgspec.convert(reply["recipe"], Recipe),
@@ -113,6 +117,7 @@ def watched(
         script, folder, settings, sorted({n for f in selection.frameworks() for n in f.needs})
     )
     settings.progress(f"Running {script.name} for its first {UPDATES} updates")
+    threading.Thread(target=settings.idle).start()  # this process has nothing to do while the script starts
     with ScriptWorker(script, folder, python, settings.verbose) as worker:
         try:
             live = read(

@@ -196,7 +196,7 @@ def special(info: Info, usual: Sequence[Choice], is_own: bool) -> Iterator[Case]
                 yield case_of(info, **{"resume": method, "resume-at": step, **composed})
     elif info.kind == "recipe":
         yield case_of(info, **{"own-schedule": True, "steps": _LONG_STEPS})
-        for steps in (50, 10_000):
+        for steps in () if info.at_peak else (50, 10_000):
             yield case_of(info, **{"rates-only": True, "steps": steps})
         for method in info.resumes:
             yield case_of(info, **{"resume": method, "own-schedule": True, "steps": 36})
