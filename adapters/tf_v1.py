@@ -89,7 +89,7 @@ class EagerRun(Run):
 
     def loop(self) -> None:
         scenario = self.scenario
-        if scenario.counts is None:
+        if scenario.counts is None or scenario.rows:
             return super().loop()
         # A recipe's whole run is long, and an eager step is ten times as dear.
         rate = tf.Variable(0.0, dtype="float64")

@@ -1,5 +1,5 @@
 """Ports in every direction, and comparisons, in real frameworks."""
-# ruff: noqa: E501  (a recipe is one line of a table)
+# ruff: noqa: E501, F811  (a recipe is one line of a table, and a fixture is imported)
 
 import ast
 import html
@@ -8,24 +8,15 @@ import subprocess
 import sys
 
 import pytest
-from porting.bench import Bench
+from porting.bench import bench  # noqa: F401  (a fixture)
 from porting.tables import RECIPES
 
 from optconform.errors import BadInput
 from optconform.port.write.code import Draft
 from optconform.port.write.destinations import DESTINATIONS
 from optconform.reports import comparing, porting
-from optconform.running import interpreter
-from optconform.running.workers import Worker
 
 slow = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def bench(tmp_path_factory, repository):
-    env = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": str(repository / "examples")}
-    with Worker(interpreter.find(None, (), ()), env) as worker:
-        yield Bench(worker, tmp_path_factory.mktemp("recipes"))
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +28,10 @@ USUAL = {
     ("torch adamw", "optax"): "native",
     ("torch two optimizers", "torch"): "subclass",
     ("keras nesterov", "torch"): "subclass",
-    ("optax adamw", "torch"): "native",
-    ("optax accumulating", "torch"): "subclass",
 }
 GRADES = USUAL | {
+    ("optax adamw", "torch"): "native",
+    ("optax accumulating", "torch"): "subclass",
     ("torch nesterov", "optax"): "native",
     ("torch one-cycle", "keras"): "subclass",
     ("torch constant", "keras"): "native",

@@ -3,17 +3,27 @@
 import itertools
 import threading
 
+import pytest
+
 from optconform.adapters.recipe import Horizon
 from optconform.port import api, comparing, stages
 from optconform.port.read import sources
 from optconform.port.request import Request
 from optconform.port.write.destinations import DESTINATIONS
 from optconform.recipes import opening
-from optconform.running import selection
+from optconform.running import interpreter, selection
 from optconform.running.settings import Settings
 from optconform.running.subject import Subject
+from optconform.running.workers import Worker
 
 from .tables import BY_EPOCH, HEADS, RECIPES
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory, repository):
+    env = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": str(repository / "examples")}
+    with Worker(interpreter.find(None, (), ()), env) as worker:
+        yield Bench(worker, tmp_path_factory.mktemp("recipes"))
 
 
 class Bench:
