@@ -29,6 +29,7 @@ FLOORS = {
 }
 _SGDS = "torch.optim.SGD tf.keras.optimizers.SGD tf.compat.v1.train.MomentumOptimizer"
 _PORT = "-m optconform port recipes.py:nesterov --to keras --steps-per-epoch"
+_LIGHTNING = shlex.quote(shlex.join(["python", str(EXAMPLES / "torch/with_lightning.py")]))
 _FOLLOWS = (
     '-c "import handwritten, optconform; '
     "[optconform.assert_follows(handwritten.Tutorial, momentum_rule='rule-2') for _ in range({})]\""
@@ -53,6 +54,15 @@ COMMANDS = [
     ("port, 4,500 steps", f"{_PORT} 50 --steps 4500", "F", None, 0),
     ("port, 45,000 steps", f"{_PORT} 500 --steps 45000", "F", None, 0),
     ("port, 500,000 steps", f"{_PORT} 5000 --steps 500000", "F", None, 0),
+    ("port, a Lightning script to optax", f"-m optconform port {_LIGHTNING} --to optax", "T", None, 0),
+    (
+        "compare, the two AdamWs",
+        "-m optconform compare torch.optim.AdamW keras.optimizers.AdamW",
+        "F",
+        None,
+        1,
+    ),
+    ("compare, a script with itself", f"-m optconform compare {_LIGHTNING} {_LIGHTNING}", "T", None, 0),
     ("assert_follows, 1 call", _FOLLOWS.format(1), "T", None, 0),
     ("assert_follows, 10 calls", _FOLLOWS.format(10), "T", None, 0),
     ("pytest suite, the 5 SGDs", f"{_SUITE} -k 'SGD or MomentumOptimizer'", "F", None, 0),

@@ -70,6 +70,7 @@ def test_every_log_gives_its_schedule(read, name, form):
         ((FOLDER / "thinned.csv").read_text(), [0, 3, 4, 7], "thinned, so it is incomplete: it has 4 of 8"),
         ("step,lr\n0,1\n1,1\n2,1\n", [0, 1, 2], "ends after 3 of 8 steps"),
         ("step,lr\n0,\n" + "".join(f"{k},1\n" for k in range(1, 20)), [*range(1, 8)], "7 of 8"),
+        ("epoch,iter,lr\n0,0,\n0,1,1\n1,0,1\n1,1,1\n", [1, 2, 3], "3 of 8"),
         ("step,lr\n0,1\n2,1\n4,1\n6,1\n", [0, 2, 4, 6], "thinned"),
     ],
 )

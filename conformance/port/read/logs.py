@@ -215,11 +215,8 @@ def _across_epochs(times: list[int], entries: list[_Entry], steps_per_epoch: int
     if not all(re.fullmatch(r"\d{1,9}([.,]0*(E\+00)?)?", entry.epoch) for entry in entries):
         return []
     epochs = [int(re.split("[.,]", entry.epoch)[0]) for entry in entries]
-    starts: dict[int, int] = {}
-    for epoch, time in zip(epochs, times, strict=True):
-        starts[epoch] = min(starts.get(epoch, time), time)
-    if len(starts) < 2 or len(set(starts.values())) > 1:
-        return []
+    if len(set(zip(epochs, times, strict=True))) < 1.5 * len(set(times)):
+        return []  # a counter that runs on has a value in two epochs only where they meet
     is_complete = min(times) <= 1 and len(set(times)) == max(times) - min(times) + 1
     first = min(times) if is_complete else 0
     if not is_complete and not steps_per_epoch:
@@ -227,7 +224,7 @@ def _across_epochs(times: list[int], entries: list[_Entry], steps_per_epoch: int
     length = steps_per_epoch or len(set(times))
     if max(times) - first >= length + (0 if is_complete else 1):
         raise Unreadable(f"its counter reaches {max(times):,} in an epoch, which --steps-per-epoch rules out")
-    first_epoch = min(*starts, 1)
+    first_epoch = min(*epochs, 1)
     return [(epoch - first_epoch) * length + time - first for epoch, time in zip(epochs, times, strict=True)]
 
 

@@ -74,7 +74,7 @@ def _draft(plan: Plan, built_in: bool, schedule: ReadyMade | None = None) -> Dra
     def transformation(group: PlannedGroup) -> str:
         options = code.keywords({role: code.number_or_function(plan, v) for role, v in group.values.items()})
         if built_in:
-            return code.call(f"{group.update.name}(", options)
+            return code.call(f"{group.update.name}_rule(", options)
         return code.call("transformation(", [code.string(group.update.name), *options])
 
     top = plan.top("lr").curve
