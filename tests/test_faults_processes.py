@@ -91,6 +91,25 @@ def test_a_hang_is_stopped(project):
     assert "--timeout" in printed
 
 
+@pytest.mark.parametrize(("stalls", "status"), [(1, 0), (2, 3)])
+def test_a_step_that_stalls_is_tried_again_and_blames_no_release(gated, stalls, status):
+    stall = f"""
+import os, time
+plain_step = Momentum.step
+def step(self, params, gradients):
+    if self.momentum == 1 and len(os.listdir("stalls")) < {stalls}:
+        os.mkdir(f"stalls/{{os.getpid()}}")
+        time.sleep(600)
+    plain_step(self, params, gradients)
+Momentum.step = step
+"""
+    (gated.folder / "stalls").mkdir()
+    toy = gated.site / "toy.py"
+    toy.write_text(toy.read_text() + stall)
+    assert "changed in toy.Momentum," not in gated.run(status, "check", "toy.Momentum", "--timeout", "3")
+    assert len(os.listdir(gated.folder / "stalls")) == stalls
+
+
 @posix
 def test_a_death_is_seen_although_a_fork_holds_the_pipes(project):
     assert "exit status 5" in project.run(3, "run", "unruly.py:Forks", "--timeout", "3000")

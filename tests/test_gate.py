@@ -1,8 +1,10 @@
 """The gate from the command line, on a small framework whose releases are edits of its file."""
 
 import json
+import re
 import shlex
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
@@ -35,7 +37,7 @@ class Project:
         (self.folder / "site" / file).write_text(text, encoding="utf-8")
 
     def __call__(self, *arguments, status=0):
-        env = {"PYTHONPATH": str(self.folder / "site"), "PYTHONDONTWRITEBYTECODE": "1"}
+        env = {"PYTHONPATH": str(self.folder / "site"), "PYTHONDONTWRITEBYTECODE": "1", "COLUMNS": "1000"}
         done = self.cli(*arguments, cwd=self.folder, env=env)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + done.stderr
@@ -69,7 +71,7 @@ def test_a_failure_says_what_changed_and_how_to_accept_it(project):
     project.release(RULE_2)
     printed = project("check", status=1)
     assert "in 1 way" in printed
-    for words in ("toy.Momentum", "toy 1.0 → 2.0", "rule-1 to rule-2", "largest gap is 0.516"):
+    for words in ("toy.Momentum", "toy 1.0 → 2.0", "rule-1 to rule-2", "when the learning rate changes"):
         assert words in printed
     out = project.folder / "optconform-out"
     assert ElementTree.parse(out / "junit.xml").find(".//failure/..").get("name") == "toy.Momentum"
@@ -82,12 +84,16 @@ def test_a_failure_says_what_changed_and_how_to_accept_it(project):
 @pytest.mark.parametrize(
     ("edits", "status", "words"),
     [
-        ({"lr=0.01": "lr=0.001"}, 1, "the default of lr went from 0.01 to 0.001"),
-        ({"self.lr * gradient": "self.lr * gradient * 1.00001"}, 1, "unknown"),
-        ({"        for index": "        1 / (self.momentum - 1)\n        for index"}, 1, "now raises"),
+        ({"lr=0.01": "lr=0.001"}, 1, "the default of `lr` went from 0.01 to 0.001"),
+        ({"self.lr * gradient": "self.lr * gradient * 1.0001"}, 1, "updates are up to 0.01% larger"),
+        (
+            {"        for index": "        1 / (self.momentum - 1)\n        for index"},
+            1,
+            "with `momentum=1.0`, it now raises",
+        ),
         ({"class Momentum": "class Renamed"}, 1, "the target is gone"),
         (SECOND, 0, "toy.Second: the target is new"),
-        ({"momentum=0.9": "momentum=0.9, bonus=0.0"}, 0, "the option bonus is new"),
+        ({"momentum=0.9": "momentum=0.9, bonus=0.0"}, 0, "the option `bonus` is new"),
         ({"- self.lr * gradient": "+ gradient * -self.lr"}, 0, "Nothing changed"),
     ],
 )
@@ -117,14 +123,107 @@ def test_waivers(project):
     assert "Waivers that match nothing\n- old (stale)" in printed
 
 
-def test_a_probe_that_changed_is_no_change_of_the_framework(project):
+def test_a_probe_that_changed_is_no_change_of_the_framework_and_hides_none(project):
     stored = json.loads(project.baseline.read_bytes())
-    kinds = {row[3].partition(":")[0] for row in stored["findings"]}
-    project.release({"lr=0.01": "lr=0.001"})
-    project.baseline.write_text(json.dumps({**stored, "revisions": {"default": 0, "recording": 0}}))
+    for row in stored["findings"]:
+        if row[3] == "zero-rate":
+            row[5] = "skipped"
+    project.baseline.write_text(json.dumps({**stored, "revisions": {"zero-rate": 0, "recording": 0}}))
     assert "not comparable" in project("check")
-    project.baseline.write_text(json.dumps({**stored, "revisions": dict.fromkeys(kinds, 0)}))
-    assert "Nothing could be compared" in project("check", status=3)
+    project.release({"param += self": "param -= self"})
+    assert "updates go the opposite way" in project("check", status=1)
+
+
+def test_a_pass_says_what_it_covered_and_what_it_did_not(project):
+    project.release({"momentum=0.9": "momentum=0.9, bonus=0.0, hook=None"})
+    project("check", "--update")
+    printed = project("check")
+    assert re.search(r"Compared \d+ recorded runs .* 2 options and \d+ pairs", printed)
+    assert "Options that could not be exercised: `bonus`, `hook`" in printed
+
+
+def test_an_option_that_loses_its_effect_is_said_to_be_ignored(project):
+    option = {"momentum=0.9):": "momentum=0.9, decay=0.0):\n        self.decay = decay"}
+    project.release({**option, "param += self": "param += (1 - self.decay) * self"})
+    project("check", "--update")
+    project.release(option)
+    assert "- toy.Momentum: `decay` is now ignored" in project("check", status=1)
+
+
+@pytest.mark.parametrize(
+    ("default", "before", "after"),
+    [
+        ("(3, 7)", "len(self.at)", "len(set(self.at))"),
+        ("{3: 0.5, 7: 2}", "sum(self.at.values())", "sum(value or 1 for value in self.at.values())"),
+    ],
+)
+def test_lists_and_dicts_are_recorded_at_their_edges(project, default, before, after):
+    def release(factor):
+        option = f"momentum=0.9, at={default}):\n        self.at = at"
+        project.release({"momentum=0.9):": option, "param += self": f"param += (1 + {factor}) * self"})
+
+    release(before)
+    project.baseline.unlink()
+    project("check", "toy.*", "--update")
+    release(after)
+    assert "with `at" in project("check", status=1)
+
+
+def test_no_finding_depends_on_a_name(project):
+    faulty = {"param += self": "param += (param.size < 1000) * self"}
+    project.release(faulty)
+    toy = project.folder / "site" / "toy.py"
+    toy.write_text(toy.read_text() + "\n\nclass HeavyBall(Momentum):\n    pass\n")
+    assert re.search("toy.HeavyBall, toy.Momentum: .*do not move", project("run", "toy.*"))
+    findings = json.loads((project.folder / "optconform-out" / "results.json").read_bytes())["findings"]
+    by_name = [
+        [(f["path"], f["dtype"], f["trait"], f["answer"]) for f in findings if f["target"] == name]
+        for name in ("toy.HeavyBall", "toy.Momentum")
+    ]
+    assert by_name[0] == by_name[1]
+
+
+def test_own_files_are_named_from_the_baseline(project, tmp_path):
+    (project.folder / "t.py").write_text("import toy\nclass a(toy.Momentum): pass\n")
+    project("check", f"{project.folder}/t.py:a", "--update")
+    clone = Project(project.cli, shutil.copytree(project.folder, tmp_path / "clone"), project.original)
+    (clone.folder / "t.py").write_text("import toy\nclass a(toy.Momentum): step = lambda *_: None\n")
+    assert "t.py:a: " in clone("check", status=1)
+    assert "t.py:a: " in project("check", "--baseline", clone.baseline, status=1)
+
+
+def test_a_renamed_target_is_dropped_by_the_printed_command(project):
+    (project.folder / "t.py").write_text("import toy\nclass a(toy.Momentum): pass\n")
+    project("check", "t.py:a", "--update")
+    (project.folder / "t.py").write_text("import toy\nclass b(toy.Momentum): pass\n")
+    command = re.search("optconform (check --drop .*)", project("check", status=3))[1]
+    project(*shlex.split(command))
+    assert "Nothing changed in toy.Momentum." in project("check")
+
+
+def test_two_updates_at_once_keep_each_others_targets(project):
+    (project.folder / "t.py").write_text("import toy\nclass a(toy.Momentum): pass\nclass b(a): pass\n")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: project("check", name, "--update"), ["t.py:a", "t.py:b"]))
+    assert json.loads(project.baseline.read_bytes())["targets"].keys() == {"t.py:a", "t.py:b", "toy.Momentum"}
+
+
+@pytest.mark.parametrize("mistake", [["--baseline", "typo.json"], ["--no-such-option"]])
+def test_an_error_leaves_no_earlier_pass_behind(project, mistake):
+    project("check", *mistake, status=2)
+    out = project.folder / "optconform-out"
+    assert ElementTree.parse(out / "junit.xml").find(".//error") is not None
+    assert mistake[-1].strip("-") in (out / "summary.md").read_text(encoding="utf-8").replace("\\", "")
+
+
+def test_update_with_changes_passes_in_junit_too_and_leaves_waivers_in_force(project):
+    project.release(RULE_2)
+    waivers = project.folder / "optconform-waivers.toml"
+    waivers.write_text('[[waiver]]\ntarget = "toy.*"\ntrait = "momentum-rule"\nreason = "agreed"')
+    project("check", "--update")
+    suite = ElementTree.parse(project.folder / "optconform-out" / "junit.xml").find("testsuite")
+    assert suite.get("failures") == "0" and float(suite.get("time")) > 0
+    assert "Reason: agreed" in project("check")
 
 
 def test_a_path_that_this_machine_lacks_keeps_its_entries(project):
@@ -155,10 +254,8 @@ def test_report_merges_by_version(project):
     project.release(RULE_2)
     project("run", "toy.*", "--out", "new")
     printed = project("report", "optconform-out/results.json", "new/results.json", "--out", "merged")
-    assert [line.split()[2:6] for line in printed.splitlines()[1:3]] == [
-        ["1.0", "sgd", "rule", "1"],
-        ["2.0", "sgd", "rule", "2"],
-    ]
+    assert "The versions differ" in printed
+    assert re.search(r"toy 1.0 +SGD, momentum rule 1.*\n.*toy 2.0 +SGD, momentum rule 2", printed)
 
 
 @pytest.mark.parametrize(

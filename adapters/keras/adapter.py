@@ -92,7 +92,7 @@ class KerasAdapter(Adapter):
         if is_a(target, self.keras.callbacks.Callback):
             return callbacks.describe(target, framework, paths[0])
         if is_a(target, self.schedule_base):
-            return Info("schedule", framework, signatures.options(target), paths[:1], ["config"])
+            return Info("schedule", framework, signatures.options(target), [Path(paths[0].name)], ["config"])
         options = signatures.options(target)
         resumes = [*self.resumes, "model-file"] + (["weights-file"] if self.is_keras_3 else [])
         stand_ins = {**_STAND_INS, "default_optimizer": INNER}

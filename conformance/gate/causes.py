@@ -5,6 +5,7 @@ cluster if it is present on that path and dtype, and is large enough. What is le
 no longer fits its rule, is evidence for a cause, or a cause of its own if none is large enough.
 """
 
+import dataclasses
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -65,6 +66,8 @@ class _Group:
     size: float = 0.0
     on: set[str] = field(default_factory=set)
     """The paths that it is confined to; none if it is on all."""
+    is_certain: bool = True
+    """Whether no other condition fits as well as `when`."""
 
 
 @dataclass(frozen=True)
@@ -118,8 +121,9 @@ def _of_target(
                 groups.append(found)
                 continue
             lead.changes += found.changes
-            if not lead.effect:
-                lead.effect, lead.size = found.effect, found.size
+            is_general = all(term.test == "unset" for term in cluster.terms)
+            if lead.changes[0].finding.kind == "default" and (is_general or not lead.effect):
+                lead.effect, lead.size, lead.when = found.effect, found.size, "" if is_general else found.when
 
     for change in sorted(evidence, key=lambda change: (-change.size, plainness(change.finding))):
         home = max((g for g in groups if _accounts_for(g, change)), key=lambda g: g.size, default=None)
@@ -172,11 +176,17 @@ def _of_cluster(cluster: Cluster, sides: Sides) -> _Group:
     if example.kind == "changed":
         words = f"{wording.of_case(example.finding.case)}: {example.sentence}"
         changes[0] = replace(example, sentence=f"for example, {words}")
-    cluster = Cluster(cluster.terms, changes, cluster.is_everywhere, cluster.is_certain)
+    cluster = dataclasses.replace(cluster, changes=changes)
     is_confined = sides.is_one_run or not cluster.is_everywhere
     on = {change.finding.path for change in changes} if is_confined else set()
     return _Group(
-        changes, wording.of_cluster(cluster), _ignoring(cluster, sides), example.effect, example.size, on
+        changes,
+        wording.of_cluster(cluster),
+        _ignoring(cluster, sides),
+        example.effect,
+        example.size,
+        on,
+        cluster.is_certain,
     )
 
 
@@ -255,6 +265,8 @@ def _cause(same: Sequence[_Group], sides: Sides, waiver: str) -> Cause:
     if 0 < first.size < ROUNDING:
         what += ", which is no more than rounding"
     affects = f"Only training {when}." if when else "Everyone who uses it."
+    if not first.is_certain:
+        affects = "Too few cases changed to be sure: any two things in the example may be what matters."
     affects = f"{affects} {paths.notes(first.on)}".strip()
     who = summary.few(change.finding.target for change in changes)
     return Cause(who, what, changes, first.size, affects, _advice(first, sides, is_for_all=not when), waiver)

@@ -5,7 +5,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from optconform.recording import tolerance
@@ -16,6 +16,9 @@ from .agreement import plainness
 _MISS = 0.35
 """What an unchanged case counts against a condition that it meets. A changed one counts 1 for it. It is less,
 because another option may hide a fault."""
+_PLAIN_MISS = 1.5
+"""The same for a case with at most `_PLAIN` options and events, in which little could hide one."""
+_PLAIN = 4
 _COSTS = {"on": 0.6, "event": 0.6, "is": 0.7, "event-is": 0.7, "off": 0.9, "unset": 1.0}
 """What each term of a condition must earn, so that the simplest that fits is taken."""
 _APART = 10
@@ -78,6 +81,8 @@ class Locator:
         # A set of findings is the bits of an integer: the changed ones first, then the unchanged.
         self.having: dict[Term, int] = defaultdict(int)
         self.on_path: dict[str, int] = defaultdict(int)
+        sizes = [len(finding.case.options) + len(finding.case.events) for finding in findings]
+        self.plain = _bits([index for index, size in enumerate(sizes) if size <= _PLAIN])
         for index, finding in enumerate(findings):
             self.on_path[finding.path] |= 1 << index
             for term in self.terms[index]:
@@ -103,8 +108,9 @@ class Locator:
             is_everyday = any(all(self.changes[i].finding.case.options.values()) for i in ranked[:count])
             if above > _APART * below and is_everyday and (count >= 3 or math.isinf(above) or not below):
                 cluster, members = self._best(set(ranked[:count]), ranked[count:])
-                if cluster.is_certain and len(members) >= 0.8 * count:
-                    return cluster, members
+                if cluster.terms and cluster.is_certain and len(members) >= 0.8 * count:
+                    members |= {index for index in left if self._meeting(cluster.terms) >> index & 1}
+                    return replace(cluster, changes=[self.changes[i] for i in sorted(members)]), members
         return None
 
     def _best(self, wanted: set[int], smaller: Collection[int]) -> tuple[Cluster, set[int]]:
@@ -143,7 +149,12 @@ class Locator:
         score = -sum(_COSTS[term.test] for term in terms)
         for path in self.on_path.values():
             if found := meeting & path & hits:
-                score += found.bit_count() - _MISS * (meeting & path & misses).bit_count()
+                against = meeting & path & misses
+                score += found.bit_count()
+                score -= (
+                    _MISS * (against & ~self.plain).bit_count()
+                    + _PLAIN_MISS * (against & self.plain).bit_count()
+                )
         return score
 
 

@@ -67,12 +67,8 @@ def situation_of(finding: Finding) -> Situation:
 def of_cluster(cluster: Cluster) -> str:
     """The cluster's condition, as in "with `momentum` when the learning rate changes"."""
     cases = [change.finding.case for change in cluster.changes]
-    if not cluster.is_certain:
-        return (
-            f"in a case {of_case(cases[0])}"
-            if len(set(cases)) == 1
-            else f"in cases such as one {of_case(cases[0])}"
-        )
+    if not cluster.terms and not cluster.is_certain:
+        return "in some other cases"
     given = [_option(term, cases) for term in cluster.terms if term.test in ("on", "is")]
     parts = [f"with {summary.listed(given)}"] if given else []
     for term in cluster.terms:

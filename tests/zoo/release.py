@@ -8,13 +8,23 @@ import types
 from pathlib import Path
 
 _FOLDER = Path(__file__).parent
-CASES = {
-    name: types.SimpleNamespace(kind=kind, file=file, base=base, edits=edits)
-    for kind, files in tomllib.loads((_FOLDER / "cases.toml").read_text(encoding="utf-8")).items()
-    for file, bases in files.items()
-    for base, cases in bases.items()
-    for name, edits in cases.items()
-}
+
+
+def _read(name):
+    return tomllib.loads((_FOLDER / name).read_text(encoding="utf-8"))
+
+
+def _cases(name):
+    causes = _read("causes.toml")
+    for kind, files in _read(name).items():
+        for file, bases in files.items():
+            for base, cases in bases.items():
+                for label, case in cases.items():
+                    fields = case if isinstance(case, dict) else {"edits": case, "cause": causes.get(label)}
+                    yield label, types.SimpleNamespace(kind=kind, file=file, base=base, **fields)
+
+
+CASES = dict([*_cases("cases.toml"), *_cases("blind.toml")])
 
 
 @functools.cache
