@@ -8,6 +8,7 @@ from .lookup import Lookup
 from .model import Finding
 
 MOMENTUM_RULES = {"rule-1": "rule 1", "rule-2": "rule 2"}
+_FEW = 60
 _TELLING = {
     "momentum-rule": {answer: f"momentum {name}" for answer, name in MOMENTUM_RULES.items()},
     "bias-correction": {
@@ -64,12 +65,13 @@ class RuleRow:
 
 
 def rows(lookup: Lookup) -> list[RuleRow]:
-    """Returns a row for each target that was held against the known rules, or was asked for by name."""
+    """Returns a row for each target. Of very many, those that are only recorded get none unless named."""
     results, found = lookup.results, []
+    is_few = len(lookup.targets) <= _FEW
     for (name, environment), questions in lookup.targets.items():
         findings = [finding for own in questions.values() for finding in own]
         first = next((f for f in findings if f.kind in ("family", "shape", "load")), None)
-        if first or name in results.selection or name in results.outlines:
+        if is_few or first or name in results.selection or name in results.outlines:
             found.append(_row(lookup, findings, first, lookup.release(name, environment)))
     return sorted(found, key=_order)
 

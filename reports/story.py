@@ -6,7 +6,7 @@ from typing import Literal
 
 from . import families, phrases, rules, summary
 from .lookup import Lookup
-from .model import Cause, Comparison, Finding, Results, Upgrade
+from .model import LAW, Cause, Comparison, Finding, Results, Upgrade
 from .outline import Outline
 
 Tone = Literal["good", "warn", "bad", "plain"]
@@ -48,7 +48,7 @@ class Story:
     """Those that moved come first."""
     moved: list[str]
     covered: str
-    """What a comparison covered."""
+    """What a comparison covered, or which laws held in a run."""
     rules: list[rules.RuleRow]
     sections: list[Section]
     accept: str
@@ -66,7 +66,7 @@ def tell(results: Results, comparison: Comparison | None = None) -> Story:
         accept = comparison.accept if comparison.exit_status == 1 and not results.problems else ""
     else:
         versions, sections = summary.releases(results), _of_run(lookup, described)
-        moved, covered, accept = [], "", ""
+        moved, covered, accept = [], _laws_that_hold(lookup), ""
     shown = [section for section in (unfinished, *sections) if section.items]
     return Story(verdict(results, comparison, described), versions, moved, covered, described, shown, accept)
 
@@ -136,6 +136,13 @@ def _run_headline(results: Results, described: Sequence[rules.RuleRow]) -> str:
         parts.append("nothing needs attention among those" if results.problems else "nothing needs attention")
     total = summary.count(len({finding.target for finding in results.findings}), "target")
     return f"Measured {total}: {'; '.join(parts)}."
+
+
+def _laws_that_hold(lookup: Lookup) -> str:
+    tried = (f for f in lookup.results.findings if f.kind == LAW and f.status in ("identified", "error"))
+    by_law = summary.grouped(tried, lambda finding: finding.case.name)
+    held = sorted(law for law, findings in by_law.items() if not any(map(lookup.is_fault, findings)))
+    return f"Laws that held wherever they could be tried: {', '.join(held)}." if held else ""
 
 
 def _named(targets: Iterable[str]) -> str:

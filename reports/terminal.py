@@ -27,6 +27,9 @@ def show(console: Console, results: Results, comparison: Comparison | None = Non
     told = story.tell(results, comparison)
     if told.rules and not comparison:
         _show_rules(console, told.rules, is_merged=len(results.environments) > 1)
+        others = {finding.target for finding in results.findings} - {row.target for row in told.rules}
+        if others:
+            say(console, f"{len(others):,} more have no named rule, and were recorded.\n")
     say(console, told.verdict.headline, "bold")
     if told.covered:
         say(console, told.covered)

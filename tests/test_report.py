@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from optconform import api
+from optconform.gate import concerns
 from optconform.reports import files, html
 from optconform.reports.model import Environment, Finding, Results
 
@@ -48,7 +48,7 @@ FOCUS_IS_BELOW_THE_FILTER = """
 
 @pytest.fixture(scope="module")
 def measured(sgd_run):
-    return api.load(sgd_run / "results.json")
+    return concerns.merge([files.load(sgd_run / "results.json")])
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def edited(cli, repository, tmp_path_factory):
 
 def written(tmp_path, results):
     file = tmp_path / "report.html"
-    file.write_text(html.render(api.merge([results])), encoding="utf-8")
+    file.write_text(html.render(concerns.merge([results])), encoding="utf-8")
     return file
 
 
@@ -258,7 +258,7 @@ def test_an_incomplete_run_cannot_look_complete():
 def test_damaged_evidence_costs_only_its_figure_or_script(measured):
     exhibits = [replace(each, curves={"measured": [[1.0], []]}) for each in measured.exhibits]
     scenarios = {key: {"options": 3, "inputs": key} for key in measured.scenarios}
-    page = html.render(api.merge([replace(measured, exhibits=exhibits, scenarios=scenarios)]))
+    page = html.render(concerns.merge([replace(measured, exhibits=exhibits, scenarios=scenarios)]))
     assert "At step 1" in page and "There is no script" in page and "import torch" not in page
 
 
@@ -271,3 +271,43 @@ def test_the_size_is_bounded_and_no_link_is_left_dangling(measured):
     page = html.render(replace(measured, findings=measured.findings + more, skipped=[long] * 1000))
     assert len(page.encode()) <= html.LARGEST and "did not fit here" in page
     assert set(re.findall(r'href="#([\w-]+)"', page)) <= set(re.findall(r' id="([\w-]+)"', page))
+
+
+def test_a_factory_gets_one_verdict_and_its_recipe_is_shown(cli, repository, tmp_path):
+    done = cli("run", "examples/train.py:make_optimizer", "--out", tmp_path, cwd=repository)
+    assert done.returncode == 0, done.stdout + done.stderr
+    with browser.opened(tmp_path / "report.html") as page:
+        assert re.search(
+            "follows momentum rule 2.*sets up.*CosineAnnealingLR.*weight_decay=0.0005", first_screen(page)
+        )
+        page.evaluate(UNFOLD)
+        assert [title for title in shown(page, ".weights caption b") if "Measured" in title] == [
+            "Measured: rule 2"
+        ]
+
+
+@pytest.mark.slow
+def test_a_failed_port_says_so_first_and_why(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\ndef make(model):\n    return torch.optim.RMSprop(model.parameters())\n"
+    )
+    done = cli("port", "mine.py:make", "--to", "optax", "--steps", "50", cwd=tmp_path)
+    assert done.returncode == 1, done.stdout + done.stderr
+    with browser.opened(tmp_path / "optconform-out" / "report.html") as page:
+        assert re.search("(?i)could not be ported.*RMSprop.*What to do", first_screen(page)), first_screen(
+            page
+        )
+        browser.assert_sound(page)
+
+
+@pytest.mark.slow
+def test_a_real_upgrade_says_how_much_and_for_whom(cli, tmp_path):
+    for arguments, status in [
+        (["optax.adabelief", "--update", "--with=optax==0.2.3"], 0),
+        (["--with=optax==0.2.4"], 1),
+    ]:
+        done = cli("check", *arguments, cwd=tmp_path)
+        assert done.returncode == status, done.stdout + done.stderr
+    with browser.opened(tmp_path / "optconform-out" / "report.html") as page:
+        said = r"optax 0.2.3 → 0.2.4.*What changed optax.adabelief: updates are up to \d+% larger.*affects Everyone"
+        assert re.search(said, first_screen(page)), first_screen(page)

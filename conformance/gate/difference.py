@@ -49,7 +49,8 @@ def difference(
     if new.kind == "default":
         return _between_defaults(old.answer, new.answer)
     gap = new.rivals.get(old.answer) or (new.gap if new.status == "unknown" else None)
-    return Difference(f"it was “{_meaning(old)}”, and is “{_meaning(new)}”", gap, *effect_of(gap))
+    effect = effect_of(gap, follows_a_rule=new.status == "identified")
+    return Difference(f"it was “{_meaning(old)}”, and is “{_meaning(new)}”", gap, *effect)
 
 
 def _between_defaults(old: str, new: str) -> Difference | None:
@@ -68,13 +69,16 @@ def _meaning(finding: Finding) -> str:
     return trait.answers.get(finding.answer, finding.answer) if trait else finding.answer
 
 
-def effect_of(gap: Gap | None) -> tuple[str, float]:
-    """The effect and size that a probe's gap shows."""
+def effect_of(gap: Gap | None, follows_a_rule: bool = False) -> tuple[str, float]:
+    """The effect and size that a probe's gap shows.
+
+    A rule may leave one element of a probe at rest, so what `follows_a_rule` is never called frozen.
+    """
     if not gap or (gap.margin is not None and gap.margin <= 1):
         return "", 0.0
     if gap.observed is None or None in gap.observed_curve:
         return "parameters become NaN or infinite", math.inf
-    if len(set(gap.observed_curve)) == 1 < len(set(gap.expected_curve)):
+    if not follows_a_rule and len(set(gap.observed_curve)) == 1 < len(set(gap.expected_curve)):
         return "parameters do not move", FROZEN
     return (
         (f"updates differ by up to {phrases.percentage(gap.share)}", gap.share)

@@ -8,12 +8,13 @@ from optconform.adapters import paths
 from optconform.probing.probes import HALF
 from optconform.reference.traits import TRAITS
 from optconform.reports import phrases, summary
-from optconform.reports.model import AGREEMENT, Cause, Change, Finding, Gap, Results
+from optconform.reports.model import AGREEMENT, Case, Cause, Change, Finding, Gap, Results
 
 from .difference import FROZEN, effect_of
-from .wording import Situation, situation_of
+from .wording import Situation, of_case, situation_of
 
 _REPORT = "Avoid this case, and send the evidence in the report to its maintainers."
+_DEBUG = "The report has a script or a command that repeats it, to debug it with."
 _IF_INTENDED = "If it is meant to follow the standard rule, this is a bug. If not, a baseline still gates it."
 
 
@@ -89,7 +90,7 @@ def _symptom(finding: Finding) -> str:
 
 
 def _size(finding: Finding) -> float:
-    return effect_of(_gap(finding))[1]
+    return _change(finding).size
 
 
 def _when(findings: Sequence[Finding]) -> str:
@@ -98,6 +99,19 @@ def _when(findings: Sequence[Finding]) -> str:
     telling = [finding for finding in findings if not finding.case.name or finding.kind not in general]
     whens = sorted({situation_of(finding).when for finding in telling})
     return "" if "" in whens else ", or ".join(whens)
+
+
+def _when_it_raises(findings: Sequence[Finding], results: Results) -> str:
+    """The plainest case in which it does."""
+    first = min(findings, key=lambda finding: len(finding.case.options) + len(finding.case.events))
+    if first.kind == "load":
+        return "when it is loaded"
+    if first.kind == "recording":
+        return of_case(first.case)
+    stored = results.scenarios.get(first.scenario, {}).get("options")
+    options = stored if isinstance(stored, dict) else {}
+    plain = {name: value for name, value in options.items() if not isinstance(value, dict)}
+    return of_case(Case(options=plain)) if plain else "in a plain step"
 
 
 def _flags(finding: Finding, results: Results) -> str:
@@ -117,12 +131,14 @@ def _cause(members: Sequence[tuple[_Place, list[Finding]]], results: Results) ->
         outcome = changes[0].effect or changes[0].sentence or "updates differ"
     where = places[0].words if len(places) == 1 else ""
     when = _flags(first, results) if first.kind == "inputs" else _when(findings)
+    if first.failure and not when:
+        when = _when_it_raises(findings, results)
     situation = situation_of(first) if when or first.status == "identified" else Situation()
     confined = [path for place in places for path in place.paths]
     if situation.advice and first.status == "identified":
         advice = situation.advice
     else:
-        advice = paths.way_out(confined) or (_IF_INTENDED if first.status == "unknown" else _REPORT)
+        advice = paths.way_out(confined) or _general_advice(first, results)
     return Cause(
         who=summary.few(finding.target for _, own in members for finding in own),
         what=", ".join(filter(None, [where, when, outcome])),
@@ -131,6 +147,14 @@ def _cause(members: Sequence[tuple[_Place, list[Finding]]], results: Results) ->
         affects=" ".join(filter(None, [situation.affects, *_who_else(members), paths.notes(confined)])),
         advice=advice,
     )
+
+
+def _general_advice(finding: Finding, results: Results) -> str:
+    target = results.targets.get(finding.target)
+    if finding.status == "unknown":
+        return _IF_INTENDED
+    is_own = not target or not (target.prefix or target.library)
+    return _DEBUG if is_own else _REPORT
 
 
 def _who_else(members: Sequence[tuple[_Place, list[Finding]]]) -> Iterator[str]:
@@ -146,4 +170,4 @@ def _who_else(members: Sequence[tuple[_Place, list[Finding]]]) -> Iterator[str]:
 def _change(finding: Finding) -> Change:
     gap = _gap(finding)
     said = _symptom(finding) if finding.status == "identified" else finding.detail if finding.failure else ""
-    return Change("amiss", None, finding, said, gap, *effect_of(gap))
+    return Change("amiss", None, finding, said, gap, *effect_of(gap, finding.status == "identified"))
