@@ -65,11 +65,11 @@ class KerasMiniature(Factory):
             adapter.framework,
             {**options, "lr": float(self.curve[0])},
             self.paths,
-            adapter.resumes,
+            adapter.resumes if len(self.paths) > 1 else adapter.resumes[:1],
             rate="lr",
             peak_rate=float(np.abs(self.curve).max()),
             stepped=self.by_epoch,
-            methods=signatures.methods(self.function),
+            methods=[["finalize_variable_values", "var_list"]] if self.config.get("use_ema") else [],
             ranks=[variable.rank for variable in self.variables],
         )
 
