@@ -90,10 +90,10 @@ def adopt(
         raise NotATarget("it is not a subclass of a torch, Keras or TF v1 optimizer")
 
     # Only what a function returns shows its framework, and it may import that late. So try each one's model.
-    recipe, failure = Factory(thing), None
+    recipe, failure, returned = Factory(thing), None, ""
     installed = [f for f in frameworks if importlib.util.find_spec(f.needs[0])]
     for framework in sorted(installed, key=lambda f: not imported(f)):
-        if failure and not imported(framework) and not _imports_late(thing):
+        if not imported(framework) and (returned or (failure and not _imports_late(thing))):
             break
         try:
             made = adapter(framework).sample(recipe)
@@ -103,9 +103,9 @@ def adopt(
         if not callable(made) and (found := owner(made)):  # a schedule is callable
             found.sample(recipe)
             return found, recipe
-        raise NotATarget(
-            f"it returned a {type(made).__name__}, not an optimizer or an (optimizer, scheduler) pair"
-        )
+        returned = returned or type(made).__name__  # another framework may find its optimizer inside
+    if returned:
+        raise NotATarget(f"it returned a {returned}, not an optimizer or an (optimizer, scheduler) pair")
     if failure and (others := [name for name in recipe.wanted if name not in USUAL_ARGUMENTS]):
         hint = f"Only an argument called `model` gets a model: `{others[0]}` got the parameters"
         raise RuntimeError(f"{type(failure).__name__}: {failure}. {hint}")

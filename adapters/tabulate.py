@@ -26,11 +26,12 @@ def sampled(function: Callable[[int], Any], steps: int) -> np.ndarray:
         left, right = spans.pop(0)
         if right - left < 2:
             continue
-        middle = left + max(1, (right - left) * 7 // 16)  # off centre, or a staircase could pass for a line
-        known[middle] = float(function(middle))
-        line = known[left] + (known[right] - known[left]) * (middle - left) / (right - left)
-        if abs(known[middle] - line) > tolerance:
-            spans += [(left, middle), (middle, right)]
+        # Two points, off centre: one could lie on the line by chance, as in a staircase or at an inflection.
+        inner = sorted({left + max(1, (right - left) * sixteenths // 16) for sixteenths in (5, 11)})
+        known.update({step: float(function(step)) for step in inner})
+        line = np.interp(inner, [left, right], [known[left], known[right]])
+        if np.abs(line - [known[step] for step in inner]).max() > tolerance:
+            spans += zip([left, *inner], [*inner, right])
     order = sorted(known)
     return np.interp(np.arange(steps), order, [known[step] for step in order])
 
@@ -42,5 +43,5 @@ def shortest(value: Any) -> float:
 
 def until_negative(rates: np.ndarray) -> np.ndarray:
     """A decay that passes through zero was not meant to be followed that far. For a run of unknown length."""
-    negative = np.flatnonzero(rates < 0)
-    return rates[: negative[0]] if negative.size and rates[: negative[0]].any() else rates
+    negative = np.flatnonzero(rates < -_TOLERANCE * rates.max())  # one that ends at zero may round below it
+    return rates[: negative[0]] if negative.size and rates.max() > 0 and negative[0] else rates

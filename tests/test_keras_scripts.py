@@ -248,7 +248,7 @@ def test_files_that_tensorflow_and_h5py_write_are_put_back(usual, folder):
 @pytest.mark.parametrize(
     ("original", "edit", "words"),
     [
-        ("loop", "later drop", ["boundaries", "56,000"]),
+        ("loop", "later drop", ["boundaries", "at step 50,000"]),
         ("loop", "looser clip", ["clip", "50"]),
         ("fit", "plateau", ["min_delta", "0.1"]),
         ("fit", "decayed norms", ["weight decay", "0 to 0.05", "stem_norm"]),

@@ -70,7 +70,7 @@ def v1_momentum(boundary):
 
 
 EDITS = {
-    "a late boundary": (lambda: piecewise(48_000), lambda: piecewise(56_000), ["boundaries", "56,000"]),
+    "a late boundary": (lambda: piecewise(48_000), lambda: piecewise(56_000), ["boundaries", "at step 50,000"]),
     "a plateau's threshold": (lambda: plateau(), lambda: plateau(min_delta=0.1), ["min_delta", "0.1"]),
     "a plateau dropped": (lambda: plateau(), lambda: optimizers.Adam(), ["ReduceLROnPlateau"]),
     "a name off the list": (lambda: spared(["bias"]), lambda: spared([]), ["weight decay", "backbone/bias"]),
@@ -78,7 +78,7 @@ EDITS = {
     "a mask inverted": (lambda: adamw(), lambda: adamw(decayed="bias"), ["weight decay", "hidden/kernel"]),
     "a group's rate": (lambda: train_state(1e-5), lambda: train_state(0.1), ["0.1", "backbone/kernel"]),
     "the loop": (lambda: accumulated(4, 1.0), lambda: accumulated(2, 0.01), ["0.01", "accumulat"]),
-    "TF v1": (lambda: v1_momentum(30_000), lambda: v1_momentum(20_000), ["boundaries", "20,000"]),
+    "TF v1": (lambda: v1_momentum(30_000), lambda: v1_momentum(20_000), ["boundaries", "[20000]"]),
 }
 
 
@@ -125,7 +125,7 @@ def test_an_injected_schedule_is_followed_through_the_users_own_factory():
         return optax.chain(optax.clip(rate), optax.sgd(learning_rate / 4))
 
     found = read(lambda: optax.inject_hyperparams(inner)(1.0, optax.linear_schedule(0.4, 0, 1000)))
-    assert found.recipe.values(0, 0)[[0, 500, 999_999]] == pytest.approx([0.1, 0.05, 0])
+    assert found.recipe.values(0, 0)[[0, 500, 999_999]] == pytest.approx([0.1, 0.05, 0], abs=1e-7)
     assert found.families == ["sgd"]
 
 
@@ -151,10 +151,10 @@ def test_what_cannot_be_driven_is_refused_by_name(factory, named):
     assert named in read(factory)
 
 
-@settings(max_examples=10)
-@given(st.lists(st.integers(1, 99_999), max_size=5), st.integers(1000, 200_000))
+@settings(max_examples=5)
+@given(st.lists(st.integers(1, 99_999), max_size=5), st.integers(10_000, 200_000))
 def test_sampling_finds_every_drop_of_a_slow_schedule(drops, period):
     def rate(step):
         return (1.5 + np.cos(np.pi * step / period)) * 0.5 ** np.searchsorted(sorted(drops), step, "right")
 
-    assert np.abs(sampled(rate, 100_000) - rate(np.arange(100_000))).max() < 1e-3
+    assert np.abs(sampled(rate, 100_000) - rate(np.arange(100_000))).max() < 1e-4

@@ -43,7 +43,7 @@ def summed_up(live, identifies=True):
             paths = subject.paths[:1]
             identity = identify.identify(subject, Notes(subject.name), 0, paths, ["float32"], [probes.MAIN])
         families.append(identity.binding.family.name if identity and identity.binding else "")
-        verdicts.append(confirming.confirm(identity, first))
+        verdicts.append(confirming.confirm(identity, first, subject.info.peak_rate if subject else 0))
     stored = storing.store(live.recipe, Horizon(), verdicts, live.miniatures, ".")
     return Read(live.recipe, stored, families, verdicts)
 

@@ -132,7 +132,7 @@ class Reader:
         )
 
     def reading(self, loop: Loop, **fields: Any) -> Reading:
-        """`loop` says how long the run is. `fields` are those of `Recipe` that only a script or only a factory has."""
+        """`loop` says how long the run is. `fields` are further ones of `Recipe`."""
         if not self.optimizers:
             raise NotATarget("its transformation updates no parameter")
         loop = replace(loop, clips=self.clips, averaging=self.averaging)
