@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import signal
+import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -15,7 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
 
-from .watch.tally import ELEMENTS, Sample, Tally, Track, huge_ends
+from .watch.frames import is_users
+from .watch.imports import rebind
+from .watch.tally import ELEMENTS, Sample, Tally, Track, decay_of, huge_ends
 
 _SIGNAL = getattr(signal, "SIGVTALRM", None)
 """One that training scripts leave alone."""
@@ -96,9 +99,28 @@ def tap_gradients(tally: Tally, known: Callable[[], Sequence[frozenset[Hashable]
 
         return tapped
 
-    jax.value_and_grad = value_and_grad
-    original.__globals__["value_and_grad"] = value_and_grad  # `jax.grad` finds it there
-    jax._src.api.value_and_grad = value_and_grad  # type: ignore[attr-defined]
+    rebind(original, value_and_grad)
+
+
+def tap_averaging(known: Callable[[], Sequence[frozenset[Hashable]]], note: Callable[[float], None]) -> None:
+    """Notes the decay of each `tree.map` by the script that blends two trees of parameters."""
+
+    def tapped(original: Any) -> Any:
+        @functools.wraps(original)
+        def tree_map(f: Any, *args: Any, **kwargs: Any) -> Any:
+            is_candidate = len(args) == 2 and is_users(sys._getframe(1).f_code.co_filename)
+            if is_candidate and signature(jax.tree_util.tree_leaves(args[0])) in known():
+                # Any other function may reject plain numbers, and a decay may be traced.
+                with contextlib.suppress(Exception), jax.ensure_compile_time_eval():
+                    if decay := decay_of(float(f(1.0, 0.0)), float(f(0.0, 1.0))):
+                        note(decay)
+            return original(f, *args, **kwargs)
+
+        return tree_map
+
+    for module, name in (jax.tree_util, "tree_map"), (getattr(jax, "tree", None), "map"):
+        if module:
+            setattr(module, name, tapped(getattr(module, name)))
 
 
 def _huge(leaf: Any) -> Any:

@@ -120,6 +120,20 @@ gan = GAN()
 gan.compile()
 gan.fit(x, epochs=3, verbose=0)
 """,
+    "averaged by hand, two phases": START
+    + """
+class Averaged(keras.Sequential):
+    def train_step(self, data):
+        logs = super().train_step(data)
+        for average, weight in zip(model.weights, self.weights):
+            average.assign(0.999 * average + (1 - 0.999) * weight)
+        return logs
+trained = Averaged([network("inner")])
+trained.compile("adam", "mse")
+trained.fit(x, y, epochs=3, verbose=0)
+trained.compile(optimizers.Adam(1e-5), "mse")
+trained.fit(x, y, epochs=3, verbose=0)
+""",
     "two replicas": """
 import tensorflow as tf
 tf.config.set_logical_device_configuration(
@@ -272,6 +286,11 @@ def test_other_styles_on_tensorflow(slow):
     assert (compiled.recipe.optimizers[0].path, compiled.first_updates) == ("xla", ["confirmed"])
     assert (slow["gan"].families, slow["gan"].first_updates) == (["adam", "rmsprop"], ["confirmed"] * 2)
     assert (slow["gan"].recipe.tensors[0].name, slow["gan"].recipe.unread) == ("generator/body/kernel", [])
+    phases = slow["averaged by hand, two phases"].recipe
+    assert (phases.loop.averaging[0].arguments, phases.unread) == (
+        {"decay": 0.999},
+        ["any later call of `fit`"],
+    )
     assert slow["two replicas"].families == ["adam"]
     assert slow["two replicas"].recipe.optimizers[0].accumulation == 1
     assert "TF v1 scripts cannot be watched" in slow["tf v1"]

@@ -42,13 +42,14 @@ for epoch in range(90):
     for i in range(20):
         params, state = step(params, state, batch())
 """,
-    "clipped by hand, state dropped": START
+    "clipped by hand, state dropped": "from jax import value_and_grad"
+    + START
     + """
 tx = optax.adam(1e-2)
 state = tx.init(params)
 @jax.jit
 def step(params, x):
-    grads = jax.grad(loss)(params, x)
+    _, grads = value_and_grad(loss)(params, x)
     grads = jax.tree.map(lambda g: g * jnp.minimum(1, 0.5 / optax.global_norm(grads)), grads)
     return optax.apply_updates(params, tx.update(grads, state)[0])
 for i in range(100):
@@ -147,6 +148,20 @@ def step(model, optimizer, x):
     optimizer.update(model, nnx.grad(lambda model: (model(x) ** 2).mean())(model))
 for i in range(700):
     step(model, optimizer, batch())
+""",
+    "averaged by hand, loss scaled": START
+    + """
+from flax.training.dynamic_scale import DynamicScale
+tx = optax.adam(1e-2)
+@jax.jit
+def step(params, state, average, scale, x):
+    scale, _, _, grads = scale.value_and_grad(loss)(params, x)
+    updates, state = tx.update(grads, state)
+    params = optax.apply_updates(params, updates)
+    return params, state, jax.tree.map(lambda a, p: 0.995 * a + 0.005 * p, average, params), scale
+carried = params, tx.init(params), params, DynamicScale()
+for i in range(100):
+    carried = step(*carried, batch())
 """,
     "orbax": START
     + """
@@ -272,6 +287,9 @@ def test_what_is_particular_to_each_style(slow):
     assert slow["accumulated by hand"].recipe.optimizers[0].averages
     assert [optimizer.period for optimizer in slow["critic"].recipe.optimizers] == [1, 6]
     assert slow["updates dropped"].recipe.mistakes == [Mistake("updates-discarded", "sgd")]
+    loop = slow["averaged by hand, loss scaled"].recipe.loop
+    assert (loop.averaging, loop.clips) == ([Part("tree.map", {"decay": 0.995})], [])
+    assert loop.loss_scaling.arguments["growth_interval"] == 2000
     assert slow["nnx"].recipe.tensors[1].name == "layers/0/kernel"
 
 

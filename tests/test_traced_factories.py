@@ -70,7 +70,11 @@ def v1_momentum(boundary):
 
 
 EDITS = {
-    "a late boundary": (lambda: piecewise(48_000), lambda: piecewise(56_000), ["boundaries", "at step 50,000"]),
+    "a late boundary": (
+        lambda: piecewise(48_000),
+        lambda: piecewise(56_000),
+        ["boundaries", "at step 50,000"],
+    ),
     "a plateau's threshold": (lambda: plateau(), lambda: plateau(min_delta=0.1), ["min_delta", "0.1"]),
     "a plateau dropped": (lambda: plateau(), lambda: optimizers.Adam(), ["ReduceLROnPlateau"]),
     "a name off the list": (lambda: spared(["bias"]), lambda: spared([]), ["weight decay", "backbone/bias"]),

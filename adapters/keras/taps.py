@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..watch.tally import ELEMENTS, Sample, Tally, Track, huge_ends
+from ..watch.imports import after_import
+from ..watch.tally import ELEMENTS, Sample, Tally, Track, decay_of, huge_ends
 from .weights import key_of
 
 Finish = Callable[[], None]
@@ -25,6 +26,8 @@ class Taps:
 
     def __init__(self, tally: Tally, finish: Finish) -> None:
         self.tally, self.finish = tally, finish
+        self.averaging: dict[str, Any] = {}
+        """The decay of each moving average that the script keeps, by how it does so."""
 
     def signature(self, variables: Sequence[Any]) -> frozenset[Hashable]:
         """`Track.tensors`."""
@@ -60,6 +63,9 @@ class JaxTaps(Taps):
         self.signatures: set[frozenset[Hashable]] = set()
         self.reporters: dict[Track, Any] = {}
         self.jax.tap_gradients(tally, lambda: [*self.signatures])
+        self.jax.tap_averaging(
+            lambda: [*self.signatures], functools.partial(self.averaging.setdefault, "tree.map")
+        )
 
     def signature(self, variables: Sequence[Any]) -> frozenset[Hashable]:
         return self.jax.signature(variables)
@@ -107,6 +113,46 @@ class TensorFlowTaps(Taps):
             return result
 
         tape.gradient, function.__init__, function.__call__ = tapped_gradient, created, called
+        after_import("tensorflow.python.training.moving_averages", self.tap_moving_average)
+        variables = importlib.import_module("tensorflow.python.ops.resource_variable_ops")
+        self.tap_assignments(variables.BaseResourceVariable)
+
+    def tap_moving_average(self, module: Any) -> None:
+        apply = module.ExponentialMovingAverage.apply
+
+        @functools.wraps(apply)
+        def applied(average: Any, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(average._decay, float):
+                self.averaging.setdefault("ExponentialMovingAverage", average._decay)
+            return apply(average, *args, **kwargs)
+
+        module.ExponentialMovingAverage.apply = applied
+
+    def tap_assignments(self, variable: Any) -> None:
+        """Finds `average.assign(decay * average + (1 - decay) * weight)` in the graph that is traced."""
+        assign = variable.assign
+
+        def coefficient(term: Any) -> float:
+            """That of a variable which is read and multiplied by a constant, and 0 for any other term."""
+            factors = list(term.op.inputs) if term.op.type == "Mul" else []
+            constants = [
+                self.tf.get_static_value(f) for f in factors if f.op.type == "Const" and not f.shape.rank
+            ]
+            is_read = any(factor.op.type == "ReadVariableOp" for factor in factors)
+            return float(constants[0]) if constants and is_read else 0.0
+
+        @functools.wraps(assign)
+        def assigned(this: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+            is_watched = self.tally.tracks and not self.tally.done and self.tf.is_symbolic_tensor(value)
+            if (
+                is_watched
+                and value.op.type == "AddV2"
+                and (decay := decay_of(*map(coefficient, value.op.inputs)))
+            ):
+                self.averaging.setdefault("assign", decay)
+            return assign(this, value, *args, **kwargs)
+
+        variable.assign = assigned
 
     def is_first_replica(self) -> bool:
         context = self.tf.distribute.get_replica_context()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import sys
 from dataclasses import dataclass, field, replace
@@ -10,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..reading import Reading
-from ..recipe import FirstUpdates, Mistake
-from ..watch import course
+from ..recipe import FirstUpdates, Mistake, Part
+from ..watch import course, frames
 from ..watch.rehearsal import Seen
 from ..watch.session import UPDATES, Session
 from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_treatment
@@ -63,6 +64,7 @@ class Watcher:
         self.tracks: dict[Any, Track] = {}
         self.made: list[Any] = []
         """The optimizers that the script's own code has made."""
+        self.fits_again = False
         self.scalers: list[Any] = []
         self.fit, self.course = Fit(), course.Course()
         self.built_at: dict[int, course.Lines] = {}
@@ -112,6 +114,7 @@ class Watcher:
             params = getattr(callbacks, "params", None) or {}
             epochs, steps = int(params.get("epochs") or 0), max(0, int(params.get("steps") or 0))
             self.fit, self.course = Fit(callbacks.model, given), course.Course(epochs * steps, epochs, steps)
+            self.fits_again = _fits_again()
             outer = getattr(callbacks.model, "optimizer", None)
             outer = getattr(outer, "inner_optimizer", outer)
             for optimizer in filter(None, [*self.made, *getattr(outer, "optimizers", [outer])]):
@@ -220,7 +223,10 @@ class Watcher:
             mistakes.append(Mistake("clipped-while-scaled", optimizers[0].name))
         if self.taps.never_cleared:
             mistakes.append(Mistake("never-cleared", optimizers[0].name))
-        reading.recipe = replace(recipe, mistakes=mistakes)
+        averaging = [Part(name, {"decay": decay}) for name, decay in self.taps.averaging.items()]
+        loop = replace(recipe.loop, averaging=[*recipe.loop.averaging, *averaging])
+        unread = [*recipe.unread, "any later call of `fit`"] if self.fits_again else recipe.unread
+        reading.recipe = replace(recipe, loop=loop, mistakes=mistakes, unread=unread)
         return reading
 
     def trained(self, track: Track) -> Trained:
@@ -246,6 +252,23 @@ class Watcher:
             return course.follow(
                 track.subject.seen, horizon, options, observed, lambda _: lambda: dry.now[0], rewind
             )
+
+
+def _fits_again() -> bool:
+    """Whether the code that has called `fit` goes on to fit a model again, as for fine-tuning."""
+    for place in frames.users(frames.stack()):
+        later = [statement for statement in frames.body_of(place.code) if statement.lineno > place.line]
+        for statement in later:
+            if not isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+                calls = [node.func for node in ast.walk(statement) if isinstance(node, ast.Call)]
+                owners = [
+                    frames.resolve(f.value, {**place.frame.f_globals, **place.frame.f_locals})
+                    for f in calls
+                    if isinstance(f, ast.Attribute) and f.attr == "fit"
+                ]
+                if any(owner is frames.UNRESOLVED or hasattr(owner, "compile") for owner in owners):
+                    return True
+    return False
 
 
 def _wraps(wrapper: Any, optimizers: list[Any]) -> bool:

@@ -16,6 +16,7 @@ from .. import jax_taps
 from ..reading import NotATarget, Reading, plain
 from ..recipe import FirstUpdates, Loop, Mistake, Part
 from ..watch import course
+from ..watch.imports import after_import
 from ..watch.rehearsal import Seen
 from ..watch.session import Session
 from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_treatment
@@ -48,7 +49,9 @@ def install(session: Session) -> None:
     watcher.lasting.enter_context(calls.noting())
     watcher.lasting.enter_context(watcher.hooks.installed())
     jax_taps.tap_gradients(watcher.tally, lambda: [*watcher.signatures])
-    watcher.note_averaging()
+    jax_taps.tap_averaging(lambda: [*watcher.signatures], lambda d: watcher.note("tree.map", {"decay": d}))
+    watcher.tap_incremental_update()
+    after_import("flax.training.dynamic_scale", watcher.tap_loss_scaling)
 
 
 class Watcher:
@@ -60,6 +63,7 @@ class Watcher:
         self.signatures: set[Any] = set()
         self.tracks: dict[Any, Track | None] = {}
         self.averaging: list[Part] = []
+        self.loss_scaling: Part | None = None
 
     def awaited(self) -> list[Any]:
         """The transformations that have a state, but have not been called, nor has any like them."""
@@ -124,7 +128,7 @@ class Watcher:
         except Exception as error:
             self.session.fail(error)
         if layout.only_averages:
-            self.averaging.append(Part("ema", {"decay": plain(layout.stages[0].arguments["decay"])}))
+            self.note("ema", {"decay": plain(layout.stages[0].arguments["decay"])})
             return None
         if not any(group.rule or group.factors for members in layout.optimizers for group in members):
             return None  # it only clips, which the optimizer behind it shows
@@ -138,18 +142,32 @@ class Watcher:
         self.tally.tracks.append(track)
         return track
 
-    def note_averaging(self) -> None:
+    def note(self, name: str, arguments: dict[str, Any]) -> None:
+        """Notes a moving average of the weights. One whose decay changes from step to step has its first."""
+        if all(part.name != name for part in self.averaging):
+            self.averaging.append(Part(name, arguments))
+
+    def tap_incremental_update(self) -> None:
         original = optax.incremental_update
 
         @functools.wraps(original)
         def incremental_update(new_tensors: Any, old_tensors: Any, step_size: Any) -> Any:
             share = ... if jax_taps.is_traced([step_size]) else plain(step_size)
-            part = Part("incremental_update", {} if share is ... else {"decay": round(1 - share, 12)})
-            if not self.averaging or self.averaging[-1].name != part.name:
-                self.averaging.append(part)
+            self.note("incremental_update", {} if share is ... else {"decay": round(1 - share, 12)})
             return original(new_tensors, old_tensors, step_size)
 
         optax.incremental_update = incremental_update
+
+    def tap_loss_scaling(self, module: Any) -> None:
+        original = module.DynamicScale.value_and_grad
+
+        @functools.wraps(original)
+        def value_and_grad(scale: Any, *args: Any, **kwargs: Any) -> Any:
+            names = ("growth_factor", "backoff_factor", "growth_interval")
+            self.loss_scaling = Part("DynamicScale", {name: getattr(scale, name) for name in names})
+            return original(scale, *args, **kwargs)
+
+        module.DynamicScale.value_and_grad = value_and_grad
 
     def finish(self) -> None:
         self.hooks.active = False
@@ -187,7 +205,7 @@ class Watcher:
         reader.averaging += self.averaging
         for transformation in self.awaited():
             reader.unread.append(f"{name_of(transformation)}, which made no update in the first {PATIENCE}")
-        reading = reader.reading(loop, mistakes=mistakes)
+        reading = reader.reading(replace(loop, loss_scaling=self.loss_scaling), mistakes=mistakes)
         reading.recipe = with_treatment(reading.recipe, probes)
         reading.took_part += [name for name in ("flax", "equinox", "haiku") if name in sys.modules]
         return reading

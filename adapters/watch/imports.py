@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,15 @@ def after_import(name: str, callback: Callable[[Any], None]) -> None:
     _waiting.setdefault(name, []).append(callback)
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+
+
+def rebind(original: Any, replacement: Any) -> None:
+    """Replaces a function in every module, also in those that have already run `from … import …`."""
+    for module in list(sys.modules.values()):
+        if type(module) is types.ModuleType:
+            vars(module).update(
+                {name: replacement for name, v in list(vars(module).items()) if v is original}
+            )
 
 
 class _Finder:

@@ -34,6 +34,12 @@ def huge_ends(size: int) -> tuple[float, float]:
     return first, first / 2 if size > 1 else first
 
 
+def decay_of(one: float, other: float) -> float:
+    """The decay of a moving average that blends two tensors with these weights, or 0 if it is none."""
+    decay = max(one, other)
+    return float(f"{decay:.7g}") if math.isclose(one + other, 1, rel_tol=1e-6) and 0.5 < decay < 1 else 0.0
+
+
 @dataclass
 class Sample:
     """What one call of an optimizer was given, and what it did."""

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .imports import after_import
+from .imports import after_import, rebind
 
 if TYPE_CHECKING:
     from .guard import Guard
@@ -47,8 +47,8 @@ def _audit(event: str, path: Any, *rest: Any) -> None:
         sys.audit(event, _local(path), *rest)
 
 
-def _write(path: Any, mode: str = "w") -> None:
-    _audit("open", path, mode, os.O_WRONLY | (os.O_APPEND if "a" in mode else os.O_TRUNC))
+def _write(path: Any, mode: str | bytes = "w") -> None:
+    _audit("open", path, mode, os.O_WRONLY | (os.O_APPEND if "a" in os.fsdecode(mode) else os.O_TRUNC))
 
 
 def _make_folders(path: Any) -> None:
@@ -88,6 +88,12 @@ def _checkpoint(prefix: Any, number: Any = None) -> None:
             _write_with_folders(path)
 
 
+def _write_file(module: Any) -> None:
+    original = module.write_file
+    _before(module, "write_file", lambda filename, *args, **kwargs: _write_with_folders(filename))
+    rebind(original, module.write_file)
+
+
 def _summaries(guard: Guard, module: Any) -> None:
     """An event file's name holds the time, so it is only known once it is there."""
     create = module.create_file_writer_v2
@@ -102,7 +108,7 @@ def _summaries(guard: Guard, module: Any) -> None:
             guard.made(path)
         return writer
 
-    module.create_file_writer_v2 = create_file_writer
+    rebind(create, create_file_writer)
 
 
 def _places(spec: Any) -> Iterator[str]:
@@ -149,9 +155,7 @@ def install(guard: Guard) -> None:
         "tensorflow.python.lib.io.tf_record": lambda m: _before(
             m.TFRecordWriter, "__init__", lambda _, path, options=None: _write(path)
         ),
-        "tensorflow.python.ops.gen_io_ops": lambda m: _before(
-            m, "write_file", lambda filename, *args, **kwargs: _write_with_folders(filename)
-        ),
+        "tensorflow.python.ops.gen_io_ops": _write_file,
         "tensorflow.python.ops.summary_ops_v2": functools.partial(_summaries, guard),
     }
     for module, hook in hooks.items():
