@@ -172,9 +172,10 @@ def details(cause: Cause) -> list[str]:
 
 def _item(cause: Cause) -> Item:
     targets = _targets(cause)
+    is_named = all(target in cause.who or target in cause.affects for target in targets)
     labelled = {
         "Affects": cause.affects,
-        "Targets": summary.few(sorted(targets), 24) if len(targets) > 4 else "",
+        "Targets": "" if is_named or len(targets) < 5 else summary.few(sorted(targets), 24),
         "Reason": cause.waiver,
         "To do": "" if cause.waiver else cause.advice,
     }

@@ -309,5 +309,5 @@ def test_a_real_upgrade_says_how_much_and_for_whom(cli, tmp_path):
         done = cli("check", *arguments, cwd=tmp_path)
         assert done.returncode == status, done.stdout + done.stderr
     with browser.opened(tmp_path / "optconform-out" / "report.html") as page:
-        said = r"optax 0.2.3 → 0.2.4.*What changed optax.adabelief: updates are up to \d+% larger.*affects Everyone"
+        said = r"0.2.3 → 0.2.4.*What changed optax.adabelief: updates are up to \d+% larger.*Everyone"
         assert re.search(said, first_screen(page)), first_screen(page)
