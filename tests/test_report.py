@@ -294,8 +294,8 @@ def test_a_failed_port_says_so_first_and_why(cli, tmp_path):
     done = cli("port", "mine.py:make", "--to", "optax", "--steps", "50", cwd=tmp_path)
     assert done.returncode == 1, done.stdout + done.stderr
     with browser.opened(tmp_path / "optconform-out" / "report.html") as page:
-        assert re.search("(?i)could not be ported.*RMSprop.*What to do", first_screen(page)), first_screen(
-            page
+        assert re.search("There is no optax port.*rule of rmsprop.*by hand", first_screen(page)), (
+            first_screen(page)
         )
         browser.assert_sound(page)
 
