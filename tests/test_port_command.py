@@ -81,8 +81,9 @@ model = nn.ModuleDict(dict(backbone=nn.Linear(4, 4), head=nn.Linear(4, 2)))
 groups = [dict(params=model.backbone.parameters(), lr=0.1 * {share}), dict(params=model.head.parameters())]
 optimizer = torch.optim.SGD(groups, lr=0.1, momentum=0.9)
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.1)
+loader = torch.utils.data.DataLoader(torch.randn(80, 4), batch_size=8)
 for epoch in range(6):
-    for x in torch.utils.data.DataLoader(torch.randn(80, 4), batch_size=8):
+    for x in loader:
         optimizer.zero_grad()
         model.head(model.backbone(x)).square().mean().backward()
         optimizer.step()

@@ -8,6 +8,7 @@ import numpy as np
 
 from optconform.reference.bounded import PRECISIONS, ROUNDINGS
 from optconform.reference.schedules import PHASES
+from optconform.reports.summary import few
 
 Numbers = Mapping[str, float]
 SINGLE = ROUNDINGS * PRECISIONS["float32"].u
@@ -89,16 +90,21 @@ class Curve:
         """Its phases in a few words."""
         if self.table:
             return f"a table of {len(self.table):,} values, since no formula fits"
-        phases = [
-            f"{piece.shape}{' in stairs' * (piece.stair > 1)}"
-            + f" from step {piece.start * self.unit:,}" * bool(piece.start)
-            for piece in self.pieces
-        ]
-        phases[6:] = [f"and {len(phases) - 6} more phases"] * (len(phases) > 6)
+        if not self.cycle and all(piece.shape == "constant" for piece in self.pieces):
+            starts = [f"{piece.start * self.unit:,}" for piece in self.pieces[1:]]
+            return f"in stairs that begin at step {few(starts, 6)}"
+        phases = []
+        for piece in self.pieces:
+            stairs = " in stairs" if piece.stair > 1 else ""
+            start = f" from step {piece.start * self.unit:,}" if piece.start else ""
+            phases.append(piece.shape + stairs + start)
+        words = [few(phases, 6)]
         if self.cycle:
-            fading = f" at {self.cycle.fade:g} times the height" * (self.cycle.fade != 1)
-            phases.append(f"repeating every {self.cycle.period * self.unit:,} steps{fading}")
-        return ", ".join(phases) + f", advancing every {self.unit:,} steps" * (self.unit > 1)
+            fading = f" at {self.cycle.fade:g} times the height" if self.cycle.fade != 1 else ""
+            words.append(f"repeating every {self.cycle.period * self.unit:,} steps{fading}")
+        if self.unit > 1:
+            words.append(f"advancing every {self.unit:,} steps")
+        return ", ".join(words)
 
 
 def allowance(t: np.ndarray, values: np.ndarray) -> np.ndarray:

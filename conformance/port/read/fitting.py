@@ -22,16 +22,14 @@ _DOUBLE = 1e-10
 
 def fit(steps: np.ndarray, values: np.ndarray, count: int, epoch: int = 1) -> Curve:
     """A curve over `count` steps through `values`, which are known at `steps`."""
-    unit, complete = 1, len(steps) == count
-    if complete and len(changes := np.flatnonzero(np.diff(values)) + 1):
-        common = int(np.gcd.reduce(changes))
-        unit = epoch if epoch > 1 and common % epoch == 0 else common if len(changes) > 8 else 1
+    complete = len(steps) == count
+    unit = _unit(values, epoch) if complete else 1
     room = allowance(steps, values)[::unit]
     t, v, last = steps[::unit] // unit, values[::unit], (count - 1) // unit
     for cycle in [*(_cycles(v, room) if complete else ()), None]:
         first = slice(cycle.start + cycle.period if cycle else None)
         with np.errstate(all="ignore"):
-            pieces = _Series(t[first], v[first], room[first], epoch if unit == 1 else 1).pieces()
+            pieces = _PieceSearch(t[first], v[first], room[first], epoch if unit == 1 else 1).pieces()
         curve = Curve(min(last, int(t[-1] + np.diff(t).max(initial=1)) - 1), unit, pieces, cycle)
         if pieces and (np.abs(curve(t * unit) - v) <= room).all():
             return curve
@@ -41,6 +39,17 @@ def fit(steps: np.ndarray, values: np.ndarray, count: int, epoch: int = 1) -> Cu
             last, unit, table=tuple(v[np.maximum(np.searchsorted(t, every, "right") - 1, 0)].tolist())
         )
     return Curve(last, unit, table=tuple(np.interp(every, t, v).tolist()))
+
+
+def _unit(values: np.ndarray, epoch: int) -> int:
+    """The steps for which a schedule's clock stands still."""
+    changes = np.flatnonzero(np.diff(values)) + 1
+    if not len(changes):
+        return 1
+    common = int(np.gcd.reduce(changes))
+    if epoch > 1 and common % epoch == 0:
+        return epoch
+    return common if len(changes) > 8 else 1  # a few changes may have a divisor in common by chance
 
 
 def _cycles(v: np.ndarray, room: np.ndarray) -> Iterator[Cycle]:
@@ -56,7 +65,7 @@ def _cycles(v: np.ndarray, room: np.ndarray) -> Iterator[Cycle]:
         then, now = v[first:second], v[second : 2 * second - first]
         fade, offset = np.polyfit(then, now, 1) if len(now) == len(then) > 2 else (1, 0)
         if 0 < fade < 0.9999:
-            floor = offset / (1 - fade) * (abs(offset) > room[first])
+            floor = offset / (1 - fade) if abs(offset) > room[first] else 0.0
             guesses.append(Cycle(0, len(then), float(f"{fade:.5g}"), float(f"{floor:.3g}")))
     for cycle in guesses:
         expected = cycle.floor + (v[: -cycle.period] - cycle.floor) * cycle.fade
@@ -71,7 +80,7 @@ def shortened(value: float) -> Iterator[float]:
     yield from dict.fromkeys([0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 18))])
 
 
-class _Series:
+class _PieceSearch:
     """Values `v` at the times `t`, each of which a formula may miss by `room`."""
 
     def __init__(self, t: np.ndarray, v: np.ndarray, room: np.ndarray, epoch: int) -> None:
@@ -153,7 +162,9 @@ class _Series:
         """The origins and lengths with which a person might have written it."""
         first, last = piece.time(self.t[[start, end - 1]]).tolist()
         origins = [first] if "origin" in PHASES[piece.shape].free else [max(first - 1, 0), first]
-        for origin in dict.fromkeys([0] * (piece.shape == "exponential") + origins):
+        if piece.shape == "exponential":
+            origins.insert(0, 0)
+        for origin in dict.fromkeys(origins):
             spans = [last + 1 - origin, last - origin, last + 2 - origin]
             lengths = {"linear": spans, "exponential": [1, 100, 1000, 10000, *spans]}.get(piece.shape, [1])
             yield from ({"origin": origin, "length": length} for length in lengths)
@@ -189,7 +200,9 @@ class _Series:
         shared = int(np.r_[self.misses(after, previous + 1, start)[::-1], True].argmax())
         earliest, latest = int(self.t[start - shared - 1]) + 1, int(self.t[start])
         ends = [after.numbers.get("origin", -1), sum(before.numbers.get(k, 0) for k in ("origin", "length"))]
-        units = [self.epoch] * (self.epoch > 1) + [10**k for k in range(7, -1, -1)]
+        units = [10**power for power in range(7, -1, -1)]
+        if self.epoch > 1:
+            units.insert(0, self.epoch)
         likely = [*ends, *(latest // unit * unit for unit in units)]
         return next(int(t) for t in likely if earliest <= t <= latest and t == int(t))
 
