@@ -22,7 +22,7 @@ from .read.recipes import NoRule
 from .read.sources import Source
 from .read.treatments import Method
 from .request import Request, label_of
-from .stages import Stage
+from .stages import DestinationWorker
 from .write.destinations import DESTINATIONS
 
 _FAMILIES = ("sgd", "adam")
@@ -70,7 +70,7 @@ def write(ported: Port, out: Path) -> None:
     files.save(ported, out)
 
 
-def port_source(request: Request, source: Source, stage: Stage, settings: Settings) -> Port:
+def port_source(request: Request, source: Source, stage: DestinationWorker, settings: Settings) -> Port:
     """The port of an open recipe, proved on an open destination."""
     epoch = sources.epoch_length(source.recipe, request.steps_per_epoch)
     steps, log = request.steps or sources.stated_length(source.recipe, epoch), None
@@ -113,7 +113,7 @@ def port_source(request: Request, source: Source, stage: Stage, settings: Settin
     return ported
 
 
-def _namesake(to: str, stage: Stage, method: Method) -> Builtin:
+def _namesake(to: str, stage: DestinationWorker, method: Method) -> Builtin:
     offered = DESTINATIONS[to].optimizers
     name = next(offered[usual] for usual in builtin.usual_names(method) if usual in offered)
     return builtin.measure(name, method, stage)
@@ -128,7 +128,9 @@ def _origin(ported: Port, request: Request, epoch: int) -> str:
     return f"{origin}."
 
 
-def _write_and_prove(ported: Port, drawn: Plan, original: Original, stage: Stage, origin: str) -> None:
+def _write_and_prove(
+    ported: Port, drawn: Plan, original: Original, stage: DestinationWorker, origin: str
+) -> None:
     """Fills in the first draft that passes every trial or, if none does, the last."""
     known = [f"Not carried over: {part}." for part in drawn.lost] + original.doubts
     has_empty_group = any(not group.tensors for each in original.recipe.optimizers for group in each.groups)

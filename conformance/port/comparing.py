@@ -44,7 +44,7 @@ class Length:
 
 
 @dataclass(frozen=True)
-class Side:
+class ReadRecipe:
     """One of the two recipes."""
 
     target: str
@@ -84,13 +84,13 @@ def compare(
     return compared
 
 
-def read_side(target: str, source: Source, length: Length, usual: int = 0) -> Side:
+def read_side(target: str, source: Source, length: Length, usual: int = 0) -> ReadRecipe:
     """One recipe over its own run. `usual` is the length for one that states none."""
     try:
         epoch = sources.epoch_length(source.recipe, length.steps_per_epoch)
         stated = length.steps or sources.stated_length(source.recipe, epoch)
         steps = stated or usual or sources.followed_length(source.recipe, epoch)
-        return Side(target, recipes.read(source, steps, epoch), stated, source.versions)
+        return ReadRecipe(target, recipes.read(source, steps, epoch), stated, source.versions)
     except (NoRule, Failed) as error:
         raise CannotMeasure(f"Could not compare {label_of(target)}: {error}") from None
     except BadInput as error:
@@ -120,7 +120,7 @@ def _with_rate(original: Original, other: Original) -> Original:
     return replace(original, treatments=[treatment] * len(original.treatments))
 
 
-def compare_sides(one: Side, other: Side) -> Compared:
+def compare_sides(one: ReadRecipe, other: ReadRecipe) -> Compared:
     """The comparison of two recipes that have been read."""
     first = _with_rate(one.original, other.original)
     second = _with_rate(other.original, first)

@@ -12,7 +12,7 @@ from . import grouping
 from .grouping import Clause
 from .read.builtin import Builtin
 from .read.clipping import Clipping
-from .read.curves import Curve
+from .read.curves import FittedCurve
 from .read.original import Original
 from .read.treatments import Method
 from .read.values import Value
@@ -24,7 +24,7 @@ _UNWRITTEN = {"zero-rate": "skipped", "zero-momentum": "returns"}
 
 
 @dataclass(frozen=True)
-class Update:
+class PlannedRule:
     """One update rule of the recipe, beside the destination's optimizer of the same name."""
 
     name: str
@@ -63,7 +63,7 @@ class PlannedGroup:
     """Tensors that the port trains alike."""
 
     name: str
-    update: Update
+    update: PlannedRule
     values: Mapping[str, Value]
     elements: int
     """How many numbers they hold in the recipe's model."""
@@ -100,7 +100,7 @@ class Plan:
         return FROZEN in self.names.values()
 
     @property
-    def updates(self) -> list[Update]:
+    def updates(self) -> list[PlannedRule]:
         return list({group.update.name: group.update for group in self.groups}.values())
 
     @property
@@ -120,9 +120,9 @@ class Plan:
         return [role for role in self.roles if role != "lr" and any(v.curve for v in self.values(role))]
 
     @functools.cached_property
-    def curves(self) -> dict[Curve, str]:
+    def curves(self) -> dict[FittedCurve, str]:
         """The name of each curve's function."""
-        names: dict[Curve, str] = {}
+        names: dict[FittedCurve, str] = {}
         for role in self.roles:
             own = [value.curve for value in (self.top(role), *self.values(role)) if value.curve]
             for number, curve in enumerate(dict.fromkeys(own), 1):
@@ -137,8 +137,8 @@ class Plan:
 
 def draw(function: str, original: Original, namesake: Callable[[Method], Builtin]) -> Plan:
     """The plan for a recipe. `namesake` measures the destination's optimizer for one of its rules."""
-    updates: dict[Method, Update] = {}
-    distinct: list[tuple[Update, Mapping[str, Value]] | None] = []
+    updates: dict[Method, PlannedRule] = {}
+    distinct: list[tuple[PlannedRule, Mapping[str, Value]] | None] = []
     numbers: dict[object, int] = {}
     for treatment in dict.fromkeys(original.treatments):
         if treatment and treatment.method not in updates:
@@ -180,8 +180,8 @@ def draw(function: str, original: Original, namesake: Callable[[Method], Builtin
 
 
 def _update(
-    method: Method, roles: tuple[str, ...], namesake: Callable[[Method], Builtin], known: list[Update]
-) -> Update:
+    method: Method, roles: tuple[str, ...], namesake: Callable[[Method], Builtin], known: list[PlannedRule]
+) -> PlannedRule:
     """Of the rules that fit the recipe, the one that is nearest the built-in."""
     builtin = namesake(method)
 
@@ -196,10 +196,10 @@ def _update(
     name = method.family.name
     if any(update.rule.family == method.family for update in known):
         name += f"_{len(known) + 1}"
-    return Update(name, rule, method.flags, roles, builtin)
+    return PlannedRule(name, rule, method.flags, roles, builtin)
 
 
-def _unwritten(update: Update) -> list[str]:
+def _unwritten(update: PlannedRule) -> list[str]:
     return [
         f"its {trait} rule ({TRAITS[trait].answers[answer]})"
         for trait, answer in _UNWRITTEN.items()

@@ -15,7 +15,7 @@ from optconform.running.subject import LOAD
 from optconform.running.workers import Failed
 
 from .read.original import Original
-from .stages import Stage
+from .stages import DestinationWorker
 
 _POINTS = 200
 
@@ -29,7 +29,7 @@ class Candidate:
     beside: str
     """The port of another recipe, which is imported between saving and loading."""
 
-    def run(self, stage: Stage, tensors: Sequence[Tensor], trial: str, **arguments: Any) -> Any:
+    def run(self, stage: DestinationWorker, tensors: Sequence[Tensor], trial: str, **arguments: Any) -> Any:
         """The result of a method of `adapters.twin.PortTrials`, on a twin with these tensors."""
         port = {"code": self.code, "function": self.function, "tensors": [asdict(each) for each in tensors]}
         allowed = stage.timeout * (LOAD + len(arguments.get("counts", ())) / 500)
@@ -46,7 +46,7 @@ class Outcome:
     failures: list[str]
 
 
-def prove(candidate: Candidate, original: Original, stage: Stage) -> Outcome:
+def prove(candidate: Candidate, original: Original, stage: DestinationWorker) -> Outcome:
     """Tries a port until a trial fails. Raises `Failed` only if the worker is lost."""
     proof = None
     try:
@@ -72,7 +72,7 @@ def prove(candidate: Candidate, original: Original, stage: Stage) -> Outcome:
     return Outcome(msgspec.structs.replace(proof, also=also), [])
 
 
-def _whole_run(candidate: Candidate, original: Original, stage: Stage) -> tuple[Proof, str]:
+def _whole_run(candidate: Candidate, original: Original, stage: DestinationWorker) -> tuple[Proof, str]:
     """Each side may be one rounding bound from the rule, so the two may be twice that apart."""
     inputs, tensors = original.whole_run.inputs, original.sample_tensors
     gradients = inputs.batches(original.accumulation, original.averages)
@@ -117,7 +117,7 @@ def _looked_up(original: Original) -> list[int]:
     return [at for at, tensor in matrices.items() if tensor.layer == "embedding"]
 
 
-def _sorts_wrongly(candidate: Candidate, original: Original, stage: Stage) -> str:
+def _sorts_wrongly(candidate: Candidate, original: Original, stage: DestinationWorker) -> str:
     """Whether the port trains every tensor of the model as it trains one like it in the sample."""
     tensors = [replace(tensor, shape=[1] * len(tensor.shape)) for tensor in original.recipe.tensors]
     groups = candidate.run(stage, tensors, "groups")
@@ -129,7 +129,7 @@ def _sorts_wrongly(candidate: Candidate, original: Original, stage: Stage) -> st
 
 
 def _train(
-    candidate: Candidate, original: Original, stage: Stage, dtype: str, beside: str | None
+    candidate: Candidate, original: Original, stage: DestinationWorker, dtype: str, beside: str | None
 ) -> np.ndarray:
     inputs = original.short_run.inputs
     return candidate.run(
@@ -144,7 +144,9 @@ def _train(
     )
 
 
-def _differs_in_loop(candidate: Candidate, original: Original, stage: Stage, precision: str) -> str:
+def _differs_in_loop(
+    candidate: Candidate, original: Original, stage: DestinationWorker, precision: str
+) -> str:
     """θ runs free here, so the bounds of the steps add up."""
     theta, run = _train(candidate, original, stage, "float64", candidate.beside), original.short_run
     bound = 2 * original.expect(run.inputs, precision).error.sum(axis=0)
@@ -155,7 +157,7 @@ def _differs_in_loop(candidate: Candidate, original: Original, stage: Stage, pre
     return f"Trained {stage.loop}, saved and loaded, the port leaves the original in {where}."
 
 
-def _differs_in_bfloat16(candidate: Candidate, original: Original, stage: Stage) -> str:
+def _differs_in_bfloat16(candidate: Candidate, original: Original, stage: DestinationWorker) -> str:
     """The steps all have one sign, so each may be rounded by a few units of the whole distance."""
     theta, run = _train(candidate, original, stage, "bfloat16", None), original.short_run
     allowed = ROUNDINGS * PRECISIONS["bfloat16"].u * (len(run.theta) + original.accumulation)

@@ -17,7 +17,7 @@ from .write.destinations import DESTINATIONS
 
 
 @dataclass(frozen=True)
-class Stage:
+class DestinationWorker:
     """A `Channel` to a destination, whose import may still be under way."""
 
     worker: Channel
@@ -34,7 +34,7 @@ class Stage:
 
 
 @contextlib.contextmanager
-def opened(to: str, settings: Settings) -> Iterator[Stage]:
+def opened(to: str, settings: Settings) -> Iterator[DestinationWorker]:
     """Starts to import the destination, so that the recipe can be read meanwhile."""
     known, destination = selection.frameworks(), DESTINATIONS[to]
     python = interpreter.find(settings.python, settings.requirements, {n for f in known for n in f.needs})
@@ -48,4 +48,4 @@ def opened(to: str, settings: Settings) -> Iterator[Stage]:
     # The worker closes first, so that an error or Ctrl-C does not wait for the thread that waits for it.
     with ThreadPoolExecutor(1) as pool, Worker(python, framework.env, settings.verbose) as worker:
         importing = pool.submit(worker.call, "discover", LOAD * settings.timeout, framework=asdict(framework))
-        yield Stage(worker, framework, settings.timeout, destination.loop, importing)
+        yield DestinationWorker(worker, framework, settings.timeout, destination.loop, importing)

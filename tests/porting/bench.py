@@ -56,7 +56,7 @@ class Bench:
 
     def port_target(self, framework, target, to, steps=200, epoch=None, log=None, column=None):
         destination = next(f for f in self.known if f.prefix == DESTINATIONS[to].prefix)
-        stage = stages.Stage(self, destination, 60, DESTINATIONS[to].loop)
+        stage = stages.DestinationWorker(self, destination, 60, DESTINATIONS[to].loop)
         request = Request(target, to, steps, epoch, log, column)
         return api.port_source(request, self.source(framework, target, steps, epoch), stage, Settings())
 

@@ -52,7 +52,7 @@ class Regimen:
 
 
 @dataclass(frozen=True)
-class Difference:
+class Disparity:
     """What each side does, and the change that makes the first do as the second in just this."""
 
     title: str
@@ -79,7 +79,7 @@ class Contrast:
         self.alike = [(a, b) for a, b in self.trained if a.rule.family == b.rule.family]
         self._gaps: dict[object, int | None] = {}
 
-    def differences(self) -> Iterator[Difference]:
+    def differences(self) -> Iterator[Disparity]:
         """In the order rule, values, groups, schedule, loop."""
         yield from self._families()
         yield from self._traits()
@@ -114,7 +114,7 @@ class Contrast:
         names = [tensor.name for tensor, pair in zip(self.tensors, self.pairs, strict=True) if pair in chosen]
         return f", on {names[0]}" + (f" and {len(names) - 1:,} more" if names[1:] else "")
 
-    def _families(self) -> Iterator[Difference]:
+    def _families(self) -> Iterator[Disparity]:
         if unlike := [pair for pair in self.trained if pair not in self.alike]:
             first, second = (few(pair[side].rule.family.name for pair in unlike) for side in (0, 1))
 
@@ -122,9 +122,9 @@ class Contrast:
                 kept = {role: now.value(role) for role in ("lr", "weight_decay")}
                 return replace(theirs, values={**theirs.values, **kept})
 
-            yield Difference(f"The update rule{self._where(unlike)}", first, second, self._swap(unlike, edit))
+            yield Disparity(f"The update rule{self._where(unlike)}", first, second, self._swap(unlike, edit))
 
-    def _traits(self) -> Iterator[Difference]:
+    def _traits(self) -> Iterator[Disparity]:
         for trait, meaning in TRAITS.items():
             asked = [(a, b) for a, b in self.alike if trait in a.rule.answers and trait in b.rule.answers]
             if pairs := [(a, b) for a, b in asked if a.rule[trait] != b.rule[trait]]:
@@ -135,9 +135,9 @@ class Contrast:
                     )
 
                 first, second = (meaning.answers[each.rule[trait]] for each in pairs[0])
-                yield Difference(title_of(trait), first, second, self._swap(pairs, edit))
+                yield Disparity(title_of(trait), first, second, self._swap(pairs, edit))
 
-    def _flags(self) -> Iterator[Difference]:
+    def _flags(self) -> Iterator[Disparity]:
         for flag in sorted({flag for a, b in self.alike for flag in a.flags ^ b.flags}):
             pairs = [(a, b) for a, b in self.alike if flag in a.flags ^ b.flags]
 
@@ -145,9 +145,9 @@ class Contrast:
                 return replace(_knowing(now, theirs), flags=now.flags ^ {flag})
 
             first, second = ("on" if flag in each.flags else "off" for each in pairs[0])
-            yield Difference(f"The option {flag}{self._where(pairs)}", first, second, self._swap(pairs, edit))
+            yield Disparity(f"The option {flag}{self._where(pairs)}", first, second, self._swap(pairs, edit))
 
-    def _values(self, role: str, pairs: Sequence[tuple[Setting, Setting]]) -> Iterator[Difference]:
+    def _values(self, role: str, pairs: Sequence[tuple[Setting, Setting]]) -> Iterator[Disparity]:
         word = word_for(role)
         sized = [(a, b) for a, b in pairs if not _near(a.value(role).peak, b.value(role).peak)]
         if sized:
@@ -162,7 +162,7 @@ class Contrast:
                 title = f"The default of {word}"
             elif any(len({pair[side].value(role).peak for pair in pairs}) > 1 for side in (0, 1)):
                 title = f"The groups of {word}"
-            yield Difference(title + self._where(sized), first, second, self._swap(sized, resize))
+            yield Disparity(title + self._where(sized), first, second, self._swap(sized, resize))
 
         gaps = {(a, b): self._widest_gap(a.value(role), b.value(role)) for a, b in pairs}
         if shaped := {pair: step for pair, step in gaps.items() if step is not None}:
@@ -174,7 +174,7 @@ class Contrast:
             pair, step = max(shaped.items(), key=lambda item: item[0][0].value(role).peak)
             first, second = (_course(each.value(role), step) for each in pair)
             title = f"The schedule of {word}{self._where(list(shaped))}"
-            yield Difference(title, first, second, self._swap(list(shaped), reshape))
+            yield Disparity(title, first, second, self._swap(list(shaped), reshape))
 
     def _widest_gap(self, first: Value, second: Value) -> int | None:
         """The step at which two values are furthest apart as shares of their peaks, if they ever are."""
@@ -187,17 +187,17 @@ class Contrast:
             self._gaps[key] = int(beyond.argmax()) if beyond.max() > 0 else None
         return self._gaps[key]
 
-    def _frozen(self) -> Iterator[Difference]:
+    def _frozen(self) -> Iterator[Disparity]:
         for side, words in enumerate([("frozen", "trained"), ("trained", "frozen")]):
             if pairs := [pair for pair in dict.fromkeys(self.pairs) if not pair[side] and pair[1 - side]]:
                 change = self._swap(pairs, lambda _, theirs: theirs)
-                yield Difference(f"What is trained{self._where(pairs)}", *words, change)
+                yield Disparity(f"What is trained{self._where(pairs)}", *words, change)
 
-    def _loop(self) -> Iterator[Difference]:
+    def _loop(self) -> Iterator[Disparity]:
         first, second = self.first, self.second
         a, b = first.clipping, second.clipping
         if not (a is b or (a and b and a.kind == b.kind and _near(a.limit, b.limit))):
-            yield Difference(
+            yield Disparity(
                 "Gradient clipping", str(a or "none"), str(b or "none"), lambda r: replace(r, clipping=b)
             )
         if _accumulation(first) != _accumulation(second):
@@ -205,7 +205,7 @@ class Contrast:
             def change(regimen: Regimen) -> Regimen:
                 return replace(regimen, accumulation=second.accumulation, averages=second.averages)
 
-            yield Difference("Gradient accumulation", _accumulation(first), _accumulation(second), change)
+            yield Disparity("Gradient accumulation", _accumulation(first), _accumulation(second), change)
 
 
 def _near(a: float, b: float) -> bool:

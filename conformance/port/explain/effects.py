@@ -12,7 +12,7 @@ from optconform.reference.engine import Descent
 from optconform.reports.porting import Effect, Explanation
 
 from . import network
-from .differences import Difference, Regimen, Setting
+from .differences import Disparity, Regimen, Setting
 
 MOST_STEPS = 1000
 """A longer schedule is played faster, so that it fits."""
@@ -63,7 +63,7 @@ class NetworkTrainer:
         return Descent(first.rule, hyper)
 
     def explain(
-        self, first: Regimen, differences: Sequence[Difference], together: Regimen | None
+        self, first: Regimen, differences: Sequence[Disparity], together: Regimen | None
     ) -> Explanation:
         """Each difference alone, all of them `together`, and a reshuffling of the batches beside them."""
         with np.errstate(all="ignore"):

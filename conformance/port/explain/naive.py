@@ -10,10 +10,10 @@ from optconform.reference.engine import OFF, Rule
 from optconform.reference.traits import TRAITS
 from optconform.reports.porting import Explanation
 
-from ..plan import Plan, PlannedGroup, Update
+from ..plan import Plan, PlannedGroup, PlannedRule
 from ..read.original import Original
 from ..read.values import Value
-from .differences import Contrast, Difference, Regimen, Setting, title_of, word_for
+from .differences import Contrast, Disparity, Regimen, Setting, title_of, word_for
 from .effects import NetworkTrainer
 
 
@@ -65,7 +65,7 @@ def _each_value(role: str, edit: Callable[[Value], Value]) -> Callable[[Regimen]
     return change
 
 
-def _epochs_as_steps(plan: Plan, original: Original) -> Difference | None:
+def _epochs_as_steps(plan: Plan, original: Original) -> Disparity | None:
     curve = plan.top("lr").curve
     by_epoch = (
         original.series.logged is not None or original.series.period(original.optimizers[0].driver.number) > 1
@@ -79,22 +79,22 @@ def _epochs_as_steps(plan: Plan, original: Original) -> Difference | None:
         return replace(value, curve=replace(value.curve, unit=1))
 
     advances = f"it advances every {plan.epoch:,} steps"
-    return Difference(
+    return Disparity(
         "An epoch schedule read as steps", advances, "the same numbers count steps", _each_value("lr", rush)
     )
 
 
-def _left_out(plan: Plan) -> Iterator[Difference]:
+def _left_out(plan: Plan) -> Iterator[Disparity]:
     """The differences that arise only if an argument is not given."""
     for role in ("eps", "weight_decay"):
         update = next((update for update in plan.updates if role in update.roles), None)
         if update and (default := update.builtin.default(role)) and default != plan.top(role).peak:
             title = f"The default of {word_for(role)}, if it is left out"
             change = _each_value(role, lambda _, default=default: Value(default))  # type: ignore[misc]
-            yield Difference(title, f"{plan.top(role).peak:g}", f"{default:g}", change)
+            yield Disparity(title, f"{plan.top(role).peak:g}", f"{default:g}", change)
 
 
-def _harmless(update: Update, original: Original) -> Iterator[str]:
+def _harmless(update: PlannedRule, original: Original) -> Iterator[str]:
     """The traits in which frameworks are known to differ, and which make no difference here."""
     methods = [each.method for each in original.optimizers if each.method.family == update.rule.family]
     mentioned = set()

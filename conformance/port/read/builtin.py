@@ -15,7 +15,7 @@ from optconform.running.subject import Subject
 from .treatments import Method
 
 if TYPE_CHECKING:
-    from ..stages import Stage
+    from ..stages import DestinationWorker
 
 _PROBED = ("nesterov", "dampening", "amsgrad", "weight-decay", "zero-momentum")
 
@@ -47,7 +47,7 @@ def usual_names(method: Method) -> list[str]:
     return [*names, "adam"]
 
 
-def measure(name: str, method: Method, stage: "Stage") -> Builtin:
+def measure(name: str, method: Method, stage: "DestinationWorker") -> Builtin:
     """The built-in `name`, with its answers to the traits that `method` raises."""
     subject = Subject(name, stage, [stage.framework], timeout=stage.timeout)
     asked = method.fitting[0].keys() & _PROBED

@@ -51,7 +51,7 @@ class Cycle:
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class FittedCurve:
     """Its time counts in `unit` steps, and stops at `last`."""
 
     last: int

@@ -12,7 +12,7 @@ import numpy as np
 
 from optconform.reference.schedules import PHASES
 
-from .curves import SINGLE, Curve, Cycle, Numbers, Piece, allowance, evaluate
+from .curves import SINGLE, Cycle, FittedCurve, Numbers, Piece, allowance, evaluate
 from .estimates import estimate, refine
 
 MOST_PIECES = 32
@@ -20,7 +20,7 @@ _DOUBLE = 1e-10
 """Of the peak: what float64 accumulates in a scheduler that derives each rate from the one before."""
 
 
-def fit(steps: np.ndarray, values: np.ndarray, count: int, epoch: int = 1) -> Curve:
+def fit(steps: np.ndarray, values: np.ndarray, count: int, epoch: int = 1) -> FittedCurve:
     """A curve over `count` steps through `values`, which are known at `steps`."""
     complete = len(steps) == count
     unit = _unit(values, epoch) if complete else 1
@@ -30,15 +30,15 @@ def fit(steps: np.ndarray, values: np.ndarray, count: int, epoch: int = 1) -> Cu
         first = slice(cycle.start + cycle.period if cycle else None)
         with np.errstate(all="ignore"):
             pieces = _PieceSearch(t[first], v[first], room[first], epoch if unit == 1 else 1).pieces()
-        curve = Curve(min(last, int(t[-1] + np.diff(t).max(initial=1)) - 1), unit, pieces, cycle)
+        curve = FittedCurve(min(last, int(t[-1] + np.diff(t).max(initial=1)) - 1), unit, pieces, cycle)
         if pieces and (np.abs(curve(t * unit) - v) <= room).all():
             return curve
     every = np.arange(last + 1)
     if np.mean(np.diff(v) == 0) > 0.5:
-        return Curve(
+        return FittedCurve(
             last, unit, table=tuple(v[np.maximum(np.searchsorted(t, every, "right") - 1, 0)].tolist())
         )
-    return Curve(last, unit, table=tuple(np.interp(every, t, v).tolist()))
+    return FittedCurve(last, unit, table=tuple(np.interp(every, t, v).tolist()))
 
 
 def _unit(values: np.ndarray, epoch: int) -> int:

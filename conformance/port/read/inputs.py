@@ -9,7 +9,7 @@ import numpy as np
 from optconform.reference.bounded import ROUNDINGS, Bounded, Precision
 
 from .clipping import Clipping
-from .curves import SINGLE, Curve
+from .curves import SINGLE, FittedCurve
 
 PATIENCE = 20.0
 """The seconds past which only a part of the run is verified."""
@@ -20,7 +20,7 @@ _SECONDS_A_TENSOR = 6e-5
 _FIRST, _FEWEST, _SPREAD, _AROUND = 2000, 200, 50, 10
 
 
-def steps_to_verify(steps: int, curves: Collection[Curve], tensor_steps: int) -> np.ndarray:
+def steps_to_verify(steps: int, curves: Collection[FittedCurve], tensor_steps: int) -> np.ndarray:
     """All, or the start, the end, every change of phase, and stretches in between.
 
     `tensor_steps` is the cost of one update: its tensors, times its batches.

@@ -14,7 +14,7 @@ from optconform.errors import BadInput
 from optconform.reports import summary
 
 from . import tables
-from .tables import Table, Unreadable
+from .tables import BadLog, Table
 
 _STEP_NAMES = (r"(\w+/)?global[_ ]?steps?", r"(\w+/)?(steps?|iter(ation)?s?|batch(_idx)?)", "_step")
 """Best first: W&B's own `_step` counts calls to `log`, of which an update may make several."""
@@ -66,7 +66,7 @@ def read(path: Path, steps: int | None, steps_per_epoch: int | None = None, colu
         table = tables.load(path, functools.partial(_header_score, column=column))
         entries, has_zero = _entries(table, column)
         found = _only([_column(name, own, table, steps_per_epoch) for name, own in entries.items()])
-    except (Unreadable, csv.Error) as error:
+    except (BadLog, csv.Error) as error:
         raise BadInput(f"{path}: {error}.") from None
     if found.by_epoch and not steps_per_epoch:
         raise BadInput(f"{path} has a row for each epoch. Say how long one is with --steps-per-epoch.")
@@ -138,15 +138,15 @@ def _entries(table: Table, column: str | None) -> tuple[dict[str, list[_Entry]],
     header = table.header
     columns, names = _rate_columns(header, column), summary.few(filter(None, header), 12)[:600]
     if not columns and column:
-        raise Unreadable(f"it has no column {column!r}. Its columns are: {names}")
+        raise BadLog(f"it has no column {column!r}. Its columns are: {names}")
     if not columns:
-        raise Unreadable(f"it has no learning-rate column. If one of these is, give --lr-column: {names}")
+        raise BadLog(f"it has no learning-rate column. If one of these is, give --lr-column: {names}")
     step_at, epoch_at = _find(header, _STEP_NAMES), _find(header, _EPOCH_NAMES)
     entries: dict[str, list[_Entry]] = {}
     has_zero = False
     for line in table.lines:
         if any(line.cells[len(header) :]):
-            raise Unreadable(
+            raise BadLog(
                 f"line {line.number} has more cells than the header, as when a decimal comma is not quoted"
             )
         cells = line.cells + [""] * (len(header) - len(line.cells))
@@ -159,7 +159,7 @@ def _entries(table: Table, column: str | None) -> tuple[dict[str, list[_Entry]],
             if cells[index].lower() not in _BLANK:
                 entries.setdefault(header[index], []).append(_Entry(line.number, epoch, step, cells[index]))
     if not entries:
-        raise Unreadable(f"its column {header[columns[0]][:80]!r} holds no rate")
+        raise BadLog(f"its column {header[columns[0]][:80]!r} holds no rate")
     return entries, has_zero
 
 
@@ -167,7 +167,7 @@ def _only(columns: list[_Column]) -> _Column:
     first, *others = columns
     if any(other.rates != first.rates for other in others):
         choices = summary.few((repr(each.name[:80]) for each in columns), 12)
-        raise Unreadable(f"several columns could be the rate: {choices}. Choose one with --lr-column")
+        raise BadLog(f"several columns could be the rate: {choices}. Choose one with --lr-column")
     return first
 
 
@@ -190,7 +190,7 @@ def _column(name: str, entries: list[_Entry], table: Table, steps_per_epoch: int
     rates = dict(pairs)
     if any(rates[time] != rate for time, rate in pairs):
         if by_epoch and len(pairs) >= 2 * len(rates):
-            raise Unreadable("its rate changes within an epoch, but it has no column called step")
+            raise BadLog("its rate changes within an epoch, but it has no column called step")
         notes.append("Where it gives a step several rates, as after a restart, the last one counts.")
     return _Column(name, rates, by_epoch, notes, cut)
 
@@ -220,10 +220,10 @@ def _across_epochs(times: list[int], entries: list[_Entry], steps_per_epoch: int
     is_complete = min(times) <= 1 and len(set(times)) == max(times) - min(times) + 1
     first = min(times) if is_complete else 0
     if not is_complete and not steps_per_epoch:
-        raise Unreadable("its counter starts again in each epoch. Say how long one is with --steps-per-epoch")
+        raise BadLog("its counter starts again in each epoch. Say how long one is with --steps-per-epoch")
     length = steps_per_epoch or len(set(times))
     if max(times) - first >= length + (0 if is_complete else 1):
-        raise Unreadable(f"its counter reaches {max(times):,} in an epoch, which --steps-per-epoch rules out")
+        raise BadLog(f"its counter reaches {max(times):,} in an epoch, which --steps-per-epoch rules out")
     first_epoch = min(*epochs, 1)
     return [(epoch - first_epoch) * length + time - first for epoch, time in zip(epochs, times, strict=True)]
 
@@ -234,7 +234,7 @@ def _number(cell: str, line: int, what: str) -> float:
     except ValueError:
         value = math.nan
     if not 0 <= value < 2**53 or "_" in cell or (what == "step" and value % 1):
-        raise Unreadable(f"line {line} has {cell[:40]!r} where a {what} should be")
+        raise BadLog(f"line {line} has {cell[:40]!r} where a {what} should be")
     return value
 
 

@@ -20,12 +20,12 @@ _HEADER_WITHIN = 50
 _DELIMITERS = ",;\t|"
 
 
-class Unreadable(Exception):
+class BadLog(Exception):
     """What is wrong with a log, in words that can follow its name."""
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class LogLine:
     """One row of a log."""
 
     number: int
@@ -37,7 +37,7 @@ class Table:
     """A log's header, and its rows, which can be read once."""
 
     header: list[str]
-    lines: Iterator[Line]
+    lines: Iterator[LogLine]
     unterminated: int | None = None
     """The number of the last line, if no line break ends it."""
 
@@ -48,18 +48,18 @@ def load(path: Path, header_score: Callable[[list[str]], int]) -> Table:
         return _from_records(_events(path))
     text = read_text(path, LARGEST)
     if not text or text.isspace():
-        raise Unreadable("it is empty")
+        raise BadLog("it is empty")
     if re.match(r"\s*(\[\s*)?\{", text):
         return _from_records(_json_records(text))
     return _from_csv(text, header_score)
 
 
-def _csv_lines(text: str, delimiter: str) -> Iterator[Line]:
+def _csv_lines(text: str, delimiter: str) -> Iterator[LogLine]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     for raw in reader:
         cells = [cell.strip() for cell in raw]
         if any(cells) and not re.match(r"#(?!N/A)", cells[0]):
-            yield Line(reader.line_num, cells)
+            yield LogLine(reader.line_num, cells)
 
 
 def _from_csv(text: str, header_score: Callable[[list[str]], int]) -> Table:
@@ -71,7 +71,7 @@ def _from_csv(text: str, header_score: Callable[[list[str]], int]) -> Table:
         if header_score(line.cells)
     ]
     if not candidates:
-        raise Unreadable("it has no header with a column called step or epoch. Export the log as CSV")
+        raise BadLog("it has no header with a column called step or epoch. Export the log as CSV")
     delimiter, header = max(candidates, key=lambda pair: (header_score(pair[1].cells), len(pair[1].cells)))
     if len(header.cells) == 1:
         delimiter = ";"  # in a single column, a comma can only be a decimal one
@@ -88,12 +88,12 @@ def _json_records(text: str) -> list[Any]:
             value, position = decoder.raw_decode(text, start.start())
             values.append(value)
     except (ValueError, RecursionError) as error:
-        raise Unreadable(f"it is not valid JSON: {error}") from None
+        raise BadLog(f"it is not valid JSON: {error}") from None
     records = values
     if len(values) == 1:
         records = values[0] if isinstance(values[0], list) else values[0].get("log_history", values)
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
-        raise Unreadable("its entries are not all JSON objects")
+        raise BadLog("its entries are not all JSON objects")
     return records
 
 
@@ -101,11 +101,11 @@ def _events(path: Path) -> Iterator[dict[str, Any]]:
     """Each scalar of an event file, or of those in a folder, with its step."""
     files = sorted(path.rglob("*tfevents*")) if path.is_dir() else [path]
     if not files:
-        raise Unreadable("it is a folder with no TensorBoard event file in it")
+        raise BadLog("it is a folder with no TensorBoard event file in it")
     if not path.exists():
-        raise Unreadable("there is no such file")
+        raise BadLog("there is no such file")
     if sum(file.stat().st_size for file in files) > 16 * LARGEST:
-        raise Unreadable(f"it is larger than the limit of {16 * LARGEST // 2**30} GiB")
+        raise BadLog(f"it is larger than the limit of {16 * LARGEST // 2**30} GiB")
     try:
         from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
         from tensorboard.util.tensor_util import make_ndarray
@@ -127,9 +127,9 @@ def _from_records(records: Iterable[Mapping[str, Any]]) -> Table:
     records = list(records)
     header = list(dict.fromkeys(name for record in records for name in record))
     if not header:
-        raise Unreadable("it holds no numbers")
+        raise BadLog("it holds no numbers")
     lines = (
-        Line(number, [str(record.get(name, "")) for name in header])
+        LogLine(number, [str(record.get(name, "")) for name in header])
         for number, record in enumerate(records, 1)
     )
     return Table(header, lines)

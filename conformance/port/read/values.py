@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .curves import SINGLE, Curve, allowance
+from .curves import SINGLE, FittedCurve, allowance
 from .fitting import fit, shortened
 
 
@@ -13,7 +13,7 @@ class Value:
     """A number, times a curve if it changes."""
 
     factor: float
-    curve: Curve | None = None
+    curve: FittedCurve | None = None
     top: float = 1.0
     """The curve's largest value."""
 

@@ -12,7 +12,7 @@ import jinja2
 from optconform.reference.traits import TRAITS
 
 from ..grouping import Branch
-from ..plan import FROZEN, Plan, Update
+from ..plan import FROZEN, Plan, PlannedRule
 from ..read.values import Value
 from .formulas import Dialect, real, schedule_function
 
@@ -73,7 +73,7 @@ def number_or_function(plan: Plan, value: Value) -> str:
     return plan.curves[value.curve] if value.factor == 1 else f"lambda step: {at_step(plan, value, 'step')}"
 
 
-def builtin_options(update: Update, by_role: Mapping[str, str]) -> dict[str, str]:
+def builtin_options(update: PlannedRule, by_role: Mapping[str, str]) -> dict[str, str]:
     """Expressions by the built-in's own option names, for those roles and flags that it has."""
     names = {"lr": update.builtin.info.rate, **update.builtin.binding.names}
     items: dict[str, list[str]] = {}
@@ -87,7 +87,7 @@ def keywords(options: Mapping[str, str]) -> list[str]:
     return [f"{name}={expression}" for name, expression in options.items()]
 
 
-def _reasons(update: Update) -> list[str]:
+def _reasons(update: PlannedRule) -> list[str]:
     """Why the built-in will not do."""
     name, found = update.builtin.name, []
     for trait in update.differing:
@@ -97,7 +97,7 @@ def _reasons(update: Update) -> list[str]:
     return found + [f"# {name} has no {role}." for role in update.lacking]
 
 
-def state_names(update: Update) -> tuple[str, ...]:
+def state_names(update: PlannedRule) -> tuple[str, ...]:
     """The tensors that a rule keeps from step to step. Each starts at zero."""
     if update.rule.family.name == "sgd":
         return ("velocity",) if "momentum" in update.roles else ()

@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import dataclass
 
-from ..read.curves import Curve, Cycle, Piece
+from ..read.curves import Cycle, FittedCurve, Piece
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def literal(number: float) -> str:
     return str(int(number)) if number == int(number) and abs(number) < 1e15 else real(number)
 
 
-def schedule_function(curve: Curve, dialect: Dialect, epoch: int) -> ScheduleFunction:
+def schedule_function(curve: FittedCurve, dialect: Dialect, epoch: int) -> ScheduleFunction:
     time = {epoch: "epoch", 1: "step"}.get(curve.unit, "stair")
     formulas = [_formula(piece, time, dialect) for piece in curve.pieces]
     if curve.cycle and curve.cycle.fade != 1:

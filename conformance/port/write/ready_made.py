@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..read.curves import Curve
+from ..read.curves import FittedCurve
 from .formulas import literal, real
 
 _ALSO = {"drops": "piecewise", "linear": "polynomial"}
@@ -21,7 +21,7 @@ class ReadyMade:
     arguments: tuple[str, ...]
 
 
-def find(curve: Curve | None, offered: Mapping[str, ReadyMade]) -> ReadyMade | None:
+def find(curve: FittedCurve | None, offered: Mapping[str, ReadyMade]) -> ReadyMade | None:
     """The one of `offered` that has the curve's form, with its numbers filled in."""
     if not curve or curve.table or curve.cycle:
         return None
@@ -36,7 +36,7 @@ def find(curve: Curve | None, offered: Mapping[str, ReadyMade]) -> ReadyMade | N
     return ReadyMade(schedule.name, tuple(argument.format_map(numbers) for argument in schedule.arguments))
 
 
-def _piecewise(curve: Curve) -> tuple[str, dict[str, Any]]:
+def _piecewise(curve: FittedCurve) -> tuple[str, dict[str, Any]]:
     values = [piece.numbers["first"] for piece in curve.pieces]
     starts = [piece.start * curve.unit for piece in curve.pieces[1:]]
     scales = [
@@ -53,7 +53,7 @@ def _piecewise(curve: Curve) -> tuple[str, dict[str, Any]]:
     return "drops" if len(set(scales)) == 1 else "piecewise", numbers
 
 
-def _decay(curve: Curve) -> tuple[str, dict[str, Any]]:
+def _decay(curve: FittedCurve) -> tuple[str, dict[str, Any]]:
     """The form of one smooth phase, which a warm-up may precede. It is empty for any other curve."""
     pieces = list(curve.pieces)
     if pieces[-1].shape == "constant":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..plan import Plan, PlannedGroup, Update
+from ..plan import Plan, PlannedGroup, PlannedRule
 from . import code, ready_made
 from .code import Draft
 from .formulas import Dialect
@@ -39,7 +39,7 @@ def drafts(plan: Plan) -> Iterator[Draft]:
     yield _draft(plan, built_in=False)
 
 
-def _stages(update: Update) -> list[str]:
+def _stages(update: PlannedRule) -> list[str]:
     """The rule as a chain of optax's own stages, or nothing if there is no such chain."""
     unusual = set(update.differing) - {"momentum-rule", "weight-decay"}
     unusual |= set(update.lacking) - {"weight_decay", "maximize"}
