@@ -66,6 +66,13 @@ def models_of(held: Sequence[Any], trained: set[int] | None = None) -> list[Any]
     modules = [m for m in live(lambda kind: issubclass(kind, torch.nn.Module)) if "_modules" in vars(m)]
     children = {id(child) for module in modules for child in module._modules.values()}
     roots = [(m, {id(p) for p in m.parameters()}) for m in modules if id(m) not in children]
+    # A slice such as `model[1:]` has only some of the layers, and would hide that the rest are frozen.
+    layers = {id(m): set(map(id, m._modules.values())) for m, _ in roots}
+    roots = [
+        (m, own)
+        for m, own in roots
+        if type(m) is not torch.nn.Sequential or not any(layers[id(m)] < other for other in layers.values())
+    ]
     roots.sort(key=lambda root: (len(root[1]), type(root[0]).__name__))
     position = {id(param): index for index, param in enumerate(held)}
     wanted, chosen = set(position) | (trained or set()), []
