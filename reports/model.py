@@ -250,6 +250,8 @@ class Target(Struct, frozen=True, omit_defaults=True):
     """The keys of `Environment.versions` that it runs on."""
     prefix: str = ""
     """For a framework's own target, the start of its name, such as `tf.keras`."""
+    conventions: list[str] = []
+    """The adapter's words for what a script must do to build and step it, such as `closure`."""
     attribute: str = ""
     """For a target in a file or module, its name there."""
     recipe: StoredRecipe | None = None

@@ -111,6 +111,35 @@ class ByModulus(Sound):
         return grad / (1 + grad.abs())
 
 
+class IgnoresAGroupsPeriod(Sound):
+    def __init__(self, params, lr=0.1, period=4):
+        torch.optim.Optimizer.__init__(self, params, {"lr": lr, "period": period, "maximize": False})
+
+    def direction(self, grad, state, group):
+        state["count"] = state.get("count", 0) + 1
+        return grad if state["count"] % self.defaults["period"] else 2 * grad
+
+
+class Wrapper(torch.optim.Optimizer):
+    def __init__(self, optimizer):
+        self.optimizer, self.param_groups, self.state = optimizer, optimizer.param_groups, optimizer.state
+        self.defaults = optimizer.defaults
+
+    def step(self):
+        self.optimizer.step()
+
+    def state_dict(self):
+        return self.optimizer.state_dict()
+
+    def load_state_dict(self, saved):
+        self.optimizer.load_state_dict(saved)
+
+
+class FollowsTheFirstGroup(torch.optim.lr_scheduler.ExponentialLR):
+    def get_lr(self):
+        return [self.base_lrs[0] * self.gamma**self.last_epoch] * len(self.base_lrs)
+
+
 class ForgetsItsEpoch(torch.optim.lr_scheduler.ExponentialLR):
     def state_dict(self):
         return {}
@@ -128,6 +157,8 @@ FAULTY = {
     "SquaresComplexNumbers": "complex",
     "DividesByZero": "finite",
     "ForgetsItsEpoch": "resume",
+    "IgnoresAGroupsPeriod": "groups",
+    "FollowsTheFirstGroup": "groups",
 }
 LIVE = ["torch.optim.Adam", "torch.optim.NAdam", "torch.optim.lr_scheduler.SequentialLR"]
 
@@ -165,7 +196,7 @@ def test_a_fault_breaks_its_own_law_and_no_other(results, name, law):
     assert {law for law, _, _ in broken(results, f":{name}")} == {law}
 
 
-@pytest.mark.parametrize("name", ["Sound", "Noisy", "Chaotic", "Coupled", "ByModulus"])
+@pytest.mark.parametrize("name", ["Sound", "Noisy", "Chaotic", "Coupled", "ByModulus", "Wrapper"])
 def test_rounding_chance_and_design_break_none(results, name):
     assert not broken(results, f":{name}")
 
@@ -196,7 +227,7 @@ def test_each_script_shows_its_fault_and_not_in_a_sound_optimizer(results):
     for finding in (f for f in results.findings if (f.kind, f.answer) == ("law", "broken")):
         script, name = laws.script(lookup, finding), results.targets[finding.target].attribute
         assert "BROKEN" in printed(script) and "holds" not in printed(script), script
-        if name and results.targets[finding.target].kind == "optimizer":
+        if name and "Period" not in name and results.targets[finding.target].kind == "optimizer":
             assert "BROKEN" not in printed(script.replace(name, "Sound")), script
 
 

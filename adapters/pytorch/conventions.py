@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,6 +85,24 @@ def inner_options(target: Any) -> dict[str, Any]:
         return {}
     defaults = signatures.options(torch.optim.SGD, skip=1)
     return {name: value for name, value in defaults.items() if name not in ("lr", "momentum")}
+
+
+@contextlib.contextmanager
+def sparing(optimizer: Any) -> Iterator[None]:
+    """Leaves an optimizer's class as it was.
+
+    Copying one makes torch wrap its class's `step` in code that needs `Optimizer.__init__` to have
+    run. Many wrappers never call that, so every later instance would raise, in the caller's own code too.
+    """
+    kind = type(optimizer)
+    step = vars(kind).get("step")
+    try:
+        yield
+    finally:
+        if step is not None:
+            kind.step = step
+        elif "step" in vars(kind):
+            del kind.step
 
 
 def with_graph(gradient: Any, param: Any) -> Any:

@@ -268,7 +268,8 @@ class TorchRun(Run):
 
     def resume(self, method: str) -> None:
         if method == "deepcopy":
-            self.params, self.optimizer = copy.deepcopy((self.params, self.optimizer))
+            with conventions.sparing(self.optimizer):
+                self.params, self.optimizer = copy.deepcopy((self.params, self.optimizer))
             return
         states = through_file([part.state_dict() for part in (self.optimizer, self.scheduler) if part])
         self.resumed = True

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -72,8 +73,8 @@ def _looks_like_scheduler(made: Any) -> bool:
     return hasattr(made, "step") and not hasattr(made, "zero_grad")
 
 
-def _sample_optimizer(tensor_lr: bool = False) -> Any:
-    rates = [torch.tensor(rate) if tensor_lr else rate for rate in _GROUP_RATES]
+def _sample_optimizer(rates: Sequence[float] = _GROUP_RATES, tensor_lr: bool = False) -> Any:
+    rates = [torch.tensor(rate) if tensor_lr else rate for rate in rates]
     groups = [{"params": [torch.zeros(1, requires_grad=True)], "lr": rate} for rate in rates]
     return torch.optim.SGD(groups, lr=_GROUP_RATES[0], momentum=0.5)
 
@@ -86,7 +87,7 @@ def describe(target: Any) -> Info:
     if "last_epoch" in options:
         resumes.append("last_epoch")
     compositions = ["SequentialLR", "ChainedScheduler"] if is_a(target, BASES) else []
-    events = ["tensor_lr", "past_end"] if _length_method(target) else ["tensor_lr"]
+    events = ["tensor_lr", "own_groups", *(["past_end"] if _length_method(target) else [])]
     return Info(
         "schedule",
         "torch",
@@ -167,7 +168,8 @@ class SchedulerRun:
 
     def build(self, saved: Any = None, **more: Any) -> None:
         scenario = self.scenario
-        self.optimizer = optimizer = _sample_optimizer(scenario.tensor_lr)
+        rates = [group["lr"] for group in scenario.own_groups] or _GROUP_RATES
+        self.optimizer = optimizer = _sample_optimizer(rates, scenario.tensor_lr)
         if saved:
             optimizer.load_state_dict(saved)
         first = [optimizer] if next(iter(signatures.options(self.target))) == "optimizer" else []

@@ -133,12 +133,16 @@ def _advice(behaviour: _Behaviour) -> str:
         return _HALF_ADVICE[behaviour.law]
     if behaviour.method in _RESUME_ADVICE:
         return _RESUME_ADVICE[behaviour.method]
+    if (behaviour.kind, behaviour.law) == ("schedule", "groups"):
+        return "Give each group an optimizer and a scheduler of its own."
     advice = [VARIATIONS[name].advice for name in behaviour.variations]
     return paths.way_out(behaviour.only_on) or " ".join(advice)
 
 
 def _with_options(finding: Finding) -> str:
     needed = ", ".join(option_text(name, value) for name, value in finding.case.options.items())
+    own = ", ".join(f"a group's own `{name}`" for name in finding.case.events.get("group", ()))
+    needed = " and ".join(filter(None, [needed, own]))
     return f"{finding.target} (with {needed})" if needed else finding.target
 
 

@@ -41,9 +41,9 @@ class _PathCheck:
         self.usual = laws_pairs.usual_options(self.info)
 
     def run(self) -> None:
-        size = next((size for size in self.sizes() if self.plays(size, self.usual)), None)
+        size = self.find_start()
         if size is None:
-            return  # the recordings say why it cannot be exercised
+            return
         is_optimizer = self.info.kind == "optimizer"
         featured = self.with_features(size)
         for law in ["resume", "maximize"] if self.is_brief else LAWS:
@@ -56,6 +56,26 @@ class _PathCheck:
             ("float32", "float16", *(() if self.is_brief else ("bfloat16",))) if is_optimizer else ()
         ):
             self.note([self.finite(size, dtype)])
+
+    def find_start(self) -> Size | None:
+        """Settles on options and tensors that the target takes. If there are none, notes why."""
+        required = options.required(self.info)
+        own_rate = {name: value for name, value in self.usual.items() if name != self.info.rate}
+        for given in (self.usual, {**required, **own_rate}, required):
+            for size in self.sizes():
+                if self.plays(size, given):
+                    self.usual = given
+                    return size
+        plain = self.plain(self.sizes()[0], required)
+        try:
+            self.player.rows(plain)
+            why = "Its plain run is not finite."
+        except Failed as failure:
+            why = str(failure)
+        question = Question(LAW, Case("resume"))
+        self.notes.add(plain, question, "unsupported", failure="inexpressible", detail=why)
+        self.notes.skipped.append(f"{self.notes.target}: no law could be checked. {why}")
+        return None
 
     def sizes(self) -> list[Size]:
         """Tried in turn, because some optimizers take only matrices."""
@@ -98,7 +118,9 @@ class _PathCheck:
     def rulings(self, variation: Variation, size: Size, featured: dict[str, Any]) -> list[Ruling]:
         """One variation's rulings, up to the first that is broken."""
         found = []
-        for given in [featured] if self.is_brief else [self.usual, featured]:
+        option_sets = [featured] if self.is_brief else [self.usual, featured]
+        # That has a pair for each option already.
+        for given in option_sets[:1] if variation.name == "own-options" else option_sets:
             for ruling in self.each_ruling(variation, size, given, every_method=given == featured):
                 if ruling.outcome == BROKEN:
                     return [self.simplest(ruling, size, given)]
@@ -132,15 +154,17 @@ class _PathCheck:
         def agree(first: Sequence[Scenario], second: Scenario) -> bool:
             return self.player.rule(Pair(pair.variation, first, second)).outcome == HOLDS
 
+        if self.info.kind == "schedule":
+            return ""
         # One that estimates its own step size starts with tiny steps, and grows them on steady gradients.
         steady = replace(plain, theta0=0 * plain.theta0, gradients=np.abs(plain.gradients))
         if pair.variation.law == "groups" and not all(agree(laws_pairs.alone(s), s) for s in (plain, steady)):
             return "It couples its tensors by design: they train otherwise together than apart."
         groups = pair.varied.own_groups
-        if any(self.info.rate in group for group in groups) and not agree([plain], pair.varied):
+        if groups and not agree([plain], pair.varied):
             apart = zip(laws_pairs.alone(plain), groups, strict=True)
             if agree([replace(one, own_groups=[group]) for one, group in apart], pair.varied):
-                return "It sets a group's learning rate against the constructor's, by design."
+                return "It obeys a group's option, and by design also uses the constructor's value."
         if pair.variation.law != "complex":
             return ""
         parts = pair.plain[0]
@@ -219,8 +243,8 @@ class _PathCheck:
         alike = [each for each in broken if (each.pair.varied.options, bool(each.failure)) == first]
         told = alike if variation.law == "layout" else broken[:1]
         events: dict[str, Any] = {"variations": [each.pair.variation.name for each in told]}
-        if self.info.conventions:
-            events["conventions"] = self.info.conventions
+        if varied.own_groups:
+            events["group"] = sorted(varied.own_groups[1])
         if variation.law == "resume":
             events["resume"] = varied.resume
         return Case(variation.law, needed, events)

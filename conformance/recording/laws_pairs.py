@@ -37,7 +37,7 @@ _HALF_WIDTH = 16
 _COMPLEX_SHAPES = [[2, 2, 2], [2, 2]]
 _STATEFUL = ("amsgrad", "centered", "use_ema", "gradient_accumulation_steps")
 """The options that add to the state, which even a slow path is resumed with."""
-_GROUP_OPTIONS = {"weight_decay": 0.25, "momentum": 0.75, "betas[0]": 0.75, "eps": 0.03125}
+_GROUP_RATES = [0.5, 0.25]
 
 
 def scenario(info: Info, path: Path, size: Size, given: dict[str, Any], dtype: str = "float32") -> Scenario:
@@ -101,16 +101,33 @@ def _resumed(variation: Variation, info: Info, plain: Scenario, size: Size) -> I
 
 
 def _own_options(variation: Variation, info: Info, plain: Scenario) -> Iterator[Pair]:
-    rate = {info.rate: RATE / 2} if info.rate else {}
-    others = {name: value for name, value in _GROUP_OPTIONS.items() if name in info.options}
-    for own in filter(None, [rate, others]):
+    """The second tensor's group gets another value of one option at a time."""
+    if info.kind == "schedule":
+        # The second group's rates must not depend on what the first group's rate is.
+        alike = replace(plain, own_groups=[{"lr": rate} for rate in _GROUP_RATES[1:] * 2])
+        unlike = replace(plain, own_groups=[{"lr": rate} for rate in _GROUP_RATES])
+        yield Pair(variation, [alike], unlike, columns=slice(1, 2))
+        return
+    now = {**info.options, **plain.options}
+    for name in options.settable(info):
+        if type(now.get(name)) not in (int, float):
+            continue
+        value = RATE / 2 if name == info.rate else _another(info, name, now[name])
         groups: list[dict[str, Any]] = [{} for _ in plain.shapes]
-        groups[1] = own
+        groups[1] = {name: value}
         apart = [
             replace(one, options={**one.options, **group})
             for one, group in zip(alone(plain), groups, strict=True)
         ]
         yield Pair(variation, apart, replace(plain, own_groups=groups))
+
+
+def _another(info: Info, name: str, value: float) -> float:
+    """An ordinary value for an option, other than the one that it has."""
+    ordinary = next((each for each in options.values(info, name) if type(each) in (int, float)), value)
+    if ordinary != value:
+        return ordinary
+    return value + 1 if isinstance(value, int) else value / 2
 
 
 def alone(plain: Scenario) -> list[Scenario]:

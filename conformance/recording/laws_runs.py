@@ -35,6 +35,8 @@ class Pair:
     plain: Sequence[Scenario]
     """The first run. Where there are several, each trains some of the tensors, in order."""
     varied: Scenario
+    columns: slice | None = None
+    """Those of the trajectories that are compared, if not all."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,9 @@ class Player:
             steps = len(observed)
             raised = Failed("step", "", f"it stops after {steps} steps, and not {len(expected)}")
             return Ruling(pair, "broken", failure=raised)
+        if pair.columns:
+            compared, observed = observed[:, pair.columns], expected.copy()
+            observed[:, pair.columns] = compared
         bound = self._bound(pair, expected)
         if _within(observed, expected, bound):
             return Ruling(pair, "holds")

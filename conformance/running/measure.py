@@ -76,6 +76,7 @@ def gather(measured: Sequence[Measured], python: str, patterns: Sequence[str]) -
             notes.coverage,
             packages=sorted(subject.versions.keys() - {"numpy"}),
             prefix=subject.prefix,
+            conventions=info.conventions,
             attribute=subject.attribute,
         )
         results.targets.setdefault(subject.name, target)

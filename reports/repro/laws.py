@@ -64,7 +64,6 @@ def _law_values(finding: Finding, scenario: dict[str, Any]) -> dict[str, Any]:
     return {
         "law": code.name(finding.case.name.replace("-", "_")),
         "variations": variations,
-        "conventions": finding.case.events.get("conventions", []),
         "steps": steps,
         "resume_at": int(scenario["resume_at"]),
         "shapes": shapes,

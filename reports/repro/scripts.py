@@ -26,6 +26,8 @@ _UNSTORED: dict[str, Any] = {
     "changes": {},
 }
 """The fields of a scenario that a script can express, with the values that a results file leaves out."""
+_OTHER_CONVENTIONS = {"wraps", "model", "graph", "muon_groups", "closure", "train", "epoch", "updates"}
+"""Those of `Target.conventions` that only the scripts of laws follow."""
 _TEMPLATES = {
     "torch": "torch",
     "optax": "optax",
@@ -91,6 +93,8 @@ def script(
         raise Inexpressible("these results do not hold its scenario, as with a long run or a baseline")
     if target.kind not in ("optimizer", "schedule"):
         raise Inexpressible("the target is your own code, which builds its optimizer")
+    if set(target.conventions) & _OTHER_CONVENTIONS:
+        raise Inexpressible("the target is built or stepped in a way of its own")
     if unknown := stored.keys() - {*_UNSTORED, "inputs"}:
         raise Inexpressible(f"its scenario has {', '.join(sorted(unknown))}, which no script expresses")
     try:
@@ -118,6 +122,7 @@ def target_values(lookup: Lookup, finding: Finding) -> dict[str, Any]:
     return {
         "library": _template(target),
         "framework": target.framework,
+        "conventions": target.conventions,
         "origin": finding.target.removesuffix(f":{target.attribute}") if target.attribute else "",
         "call": code.name(target.attribute or finding.target),
         "about": f"{finding.label}, measured with {lookup.release(finding.target, finding.environment)}",
