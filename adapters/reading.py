@@ -95,6 +95,8 @@ def plain(value: Any) -> Any:
     """A number, flag, text or short list of those as JSON can hold it. Anything else gives `...`."""
     if value is None or isinstance(value, (bool, str)):
         return value
+    if type(value) is float and math.isfinite(value):
+        return value
     if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, numbers.Real):

@@ -11,6 +11,8 @@ Layer = Literal["linear", "convolution", "embedding", "norm", "attention", "recu
 Role = Literal["weight", "bias", "other"]
 """A norm's scale is its `weight`, and its shift is its `bias`."""
 
+CODE = "digest of its code"
+"""The argument of a `Part` whose code could not be followed. An edit of that code changes it."""
 DEFAULT_STEPS = 1_000_000
 """How many updates a schedule is followed for where nothing states an end."""
 

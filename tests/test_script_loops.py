@@ -193,6 +193,17 @@ run_fold()
 """,
         (100, "update", {0: 0.1, 50: 0.05}),
     ),
+    "a loader that is made in the loop's header": (
+        """
+scheduler = lr_scheduler.StepLR(optimizer, 20)
+for epoch in range(6):
+    for x in torch.utils.data.DataLoader(torch.randn(80, 4), batch_size=8):
+        learn(x)
+        optimizer.step()
+        scheduler.step()
+""",
+        (60, "update", {15: 0.1, 20: 0.01}),
+    ),
     "a thousand groups": (
         """
 model = nn.Sequential(*(nn.PReLU() for _ in range(1000)))
@@ -214,7 +225,60 @@ PER_TENSOR = (
 )
 SWAPPED = "    scheduler.step()\n    optimizer.step()"
 UNSCALE = "    scaler.unscale_(optimizer)\n"
+PHASES = (
+    START
+    + """
+scheduler = lr_scheduler.StepLR(optimizer, 7)
+loaders = {"train": loader, "val": torch.utils.data.DataLoader(torch.randn(16, 4))}
+for epoch in range(25):
+    if epoch == 10:
+        model[0].requires_grad_(False)
+    for phase in ["train", "val"]:
+        bar = enumerate(loaders[phase])
+        for i, x in bar:
+            if phase == "train":
+                learn(x); optimizer.step()
+        if phase == "train":
+            scheduler.step()
+"""
+)
+CALLBACK = (
+    START
+    + """
+class Decay:
+    def on_epoch_end(self, epoch):
+        if epoch == 30:
+            optimizer.param_groups[0]["lr"] /= 10
+callbacks = [Decay()]
+for epoch in range(50):
+    for x in loader:
+        learn(x)
+        optimizer.step()
+    for callback in callbacks:
+        callback.on_epoch_end(epoch)
+"""
+)
+IN_TURN = (
+    START
+    + """
+del optimizer
+halves = [model[:2], model[2:]]
+optimizers = [torch.optim.Adam(half.parameters()) for half in halves]
+for step in range(500):
+    for half, each in zip(halves, optimizers):
+        model.requires_grad_(False).zero_grad()
+        half.requires_grad_(True)
+        model(torch.randn(8, 4)).sum().backward()
+        each.param_groups[0]["lr"] = 0.1 * min(1, (500 - step) / 100)
+        each.step()
+"""
+)
 EDITS = [
+    (PHASES, "optimizer, 7", "optimizer, 8", "`step_size` went from 7 to 8; the learning rate is"),
+    (PHASES, "epoch == 10", "epoch == 12", "`model[0].requires_grad_(False)` changes once `epoch == 12`"),
+    (CALLBACK, "epoch == 30", "epoch == 40", "the code that sets the learning rate changed"),
+    (IN_TURN, "/ 100", "/ 200", "Adam 2: the learning rate is"),
+    (EPOCHS, "        average.update_parameters(model)\n", "", "`each_update` went from True to False"),
     (BARE, "args.steps - args.warmup)", "2 * args.steps)", "the learning rate is"),
     (BARE, "default=2_000", "default=1_000", "`args.warmup` went from 2,000 to 1,000"),
     (BARE, "p.ndim >= 2]", "p.ndim == 2][1:]", "`embed.weight` went from trained to left out"),
@@ -277,7 +341,7 @@ def read(tmp_path_factory):
     """The recipe of each script above, by its source."""
     edited = [base.replace(old, new) for base, old, new, *_ in EDITS + HARMLESS]
     loops = [START + source for source, _ in LOOPS.values()]
-    sources = [BARE, EPOCHS, GAN, PLAIN, BY_DATA, BY_DATA + "\n", *edited, *loops]
+    sources = [BARE, EPOCHS, GAN, PLAIN, PHASES, CALLBACK, IN_TURN, BY_DATA, BY_DATA + "\n", *edited, *loops]
     recipes = read_scripts(tmp_path_factory.mktemp("loops"), {source: source for source in sources})
 
     def recipe(source):
@@ -312,7 +376,7 @@ def test_seeds_data_and_spelling_raise_no_alarm(read, base, old, new):
     assert not [difference.what for difference in found if difference.fails]
 
 
-@pytest.mark.parametrize("source", [BARE, EPOCHS, GAN, PLAIN], ids=["bare", "epochs", "gan", "plain"])
+@pytest.mark.parametrize("source", [BARE, EPOCHS, GAN, PLAIN, IN_TURN], ids=range(5))
 def test_a_sound_loop_has_no_mistake_and_nothing_unread(read, source):
     assert (read(source).mistakes, read(source).unread) == ([], [])
 

@@ -10,7 +10,7 @@ from optconform.running.settings import Settings
 slow = pytest.mark.slow
 FACTS = {
     "bare_loop": {"Clipping": "a global norm of 1", "Length": "100,000 updates"},
-    "per_epoch": {"Clipping": "none", "Weight averaging": "AveragedModel(decay=0.99)"},
+    "per_epoch": {"Clipping": "none", "Weight averaging": "AveragedModel(decay=0.99, each_update=True)"},
     "gan": {"Schedule 2": "constant", "Length": "30,000 updates"},
     "with_trainer": {"Clipping": "a global norm of 1", "Accumulation": "4 backward passes for each update"},
     "with_lightning": {"Clipping": "a global norm of 0.5", "Length": "50 epochs (800 updates)"},

@@ -74,7 +74,9 @@ def averagers(births: Births, decays: Collection[float] = (), among: list[Any] |
         if is_torchs:
             arguments.update(constants_of(getattr(thing, "multi_avg_fn", None) or thing.avg_fn))
         if arguments or is_torchs:
+            if among is None:  # whether the loop uses it shows in the nudge
+                arguments["each_update"] = bool(decays)
             parts.append(Part(type(thing).__name__, arguments))
-    stated = [value for part in parts for value in part.arguments.values()]
+    stated = [value for part in parts for value in part.arguments.values() if type(value) is float]
     parts += [Part("moving average", {"decay": decay}) for decay in decays if decay not in stated]
     return sorted(parts, key=repr)

@@ -104,7 +104,7 @@ def _outermost_arguments(thing: Any) -> dict[str, Any]:
 
 
 def live(wanted: Callable[[type], bool]) -> list[Any]:
-    """Every object of a class that is `wanted`. Nothing is asked of the others, since proxies may act on it."""
+    """Every object of a class that is `wanted`. The others are asked nothing, as a proxy may act on it."""
     objects = gc.get_objects()
     kinds = {kind for kind in set(map(type, objects)) if wanted(kind)}
     return [thing for thing in objects if type(thing) in kinds]

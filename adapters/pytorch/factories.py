@@ -143,7 +143,8 @@ def read(call: Call, horizon: Horizon) -> Reading:
         models = inventory.models_of(held)
     found = inventory.take(held, models, {})
 
-    optimizers, miniatures, runs, unread = [], [], [], []
+    unread: list[str] = []
+    optimizers, miniatures, runs = [], [], []
     for optimizer in returned.optimizers:
         steppings = returned.steppings_of(optimizer)
         steppings += [Stepping(_as_scheduler(function, optimizer)) for function in returned.functions]
@@ -310,7 +311,7 @@ def _clipping(optimizers: list[Any], found: Inventory) -> tuple[list[Clip], floa
     gradients = Gradients()
     gradients.follow(params)
     gradients.start_replacing(1)
-    sum(param.sum() for param in params).backward()
+    torch.autograd.backward([param.sum() for param in params])
     for optimizer, hook in step_hooks:
         hook(optimizer, (optimizer,), {})
     gradients.note_passage(gradients.of(params))

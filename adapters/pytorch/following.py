@@ -10,13 +10,14 @@ import contextlib
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .. import signatures
-from ..recipe import DEFAULT_STEPS, Horizon, Part, Schedule
-from ..watch import lengths
+from ..recipe import CODE, DEFAULT_STEPS, Horizon, Part, Schedule
+from ..watch import callbacks, lengths
 from ..watch.rehearsal import LONGEST, Rehearsal, Seen
 from ..watch.scope import Cut
 from ..watch.slicing import RateIsData, Unreadable
@@ -33,22 +34,35 @@ def follow(track: Track, births: Births, horizon: Horizon) -> Followed:
     try:
         followed = _rehearse(track, births, horizon, cut)
     except Unreadable as reason:
-        followed = _wind(track, births, horizon)
-        repeats = _repeats(track, followed)
-        if cut.setters or cut.stepped or not repeats:
-            name, seen = type(track.optimizer).__name__, len(track.updates)
-            if cut.setters or not repeats:
-                followed = _as_seen(track, followed, cut)
-                if isinstance(reason, RateIsData) and track.set_outside:
-                    _forget_rates(track, followed, cut)
-                followed.unread.append(f"{name}'s learning rate after update {seen}, because {reason}")
-            else:
-                followed.unread.append(
-                    f"when {name}'s scheduler is stepped after update {seen}, because {reason}"
-                )
+        followed = _without_rehearsal(track, _wind(track, births, horizon), cut, reason)
     track.clockwork.release()
     followed.unread += cut.unread
+    hooks = Cut(cut.options, cut.is_scheduler, cut.slices)
+    if methods := ", ".join(callbacks.note_setters(hooks)):
+        parts = [*followed.schedule.parts, _unfollowed(methods, hooks)]
+        followed.schedule = replace(followed.schedule, parts=parts)
+        followed.unread.append(
+            f"what {methods} does to the learning rate later, apart from edits to its code"
+        )
     return followed
+
+
+def _without_rehearsal(track: Track, wound: Followed, cut: Cut, reason: Unreadable) -> Followed:
+    name, seen = type(track.optimizer).__name__, len(track.updates)
+    if cut.setters or not _repeats(track, wound):
+        followed = _as_seen(track, wound, cut)
+        if isinstance(reason, RateIsData) and track.set_outside:
+            _forget_rates(track, followed, cut)
+        followed.unread.append(f"{name}'s learning rate after update {seen}, because {reason}")
+        return followed
+    if cut.stepped:
+        wound.unread.append(f"when {name}'s scheduler is stepped after update {seen}, because {reason}")
+    return wound
+
+
+def _unfollowed(name: str, cut: Cut) -> Part:
+    digest = hashlib.sha256("\n".join(sorted(set(cut.setters))).encode()).hexdigest()[:8]
+    return Part(name, {**dict(sorted(cut.arguments.items())), CODE: digest})
 
 
 def _paces(track: Track) -> list[int]:
@@ -78,7 +92,13 @@ def _rehearse(track: Track, births: Births, horizon: Horizon, cut: Cut) -> Follo
     batches = track.accumulation if draws >= track.accumulation or track.wrappers else 1
     numbers = [update.numbers for update in track.updates]
     seen = Seen(
-        track.places, numbers, birth.lines if birth else (), batches, track.batches_per_epoch, track.optimizer
+        track.places,
+        numbers,
+        birth.lines if birth else (),
+        batches,
+        track.batches_per_epoch,
+        track.optimizer,
+        not track.schedulers,
     )
     rehearsal = Rehearsal(seen, cut, horizon)
 
@@ -216,10 +236,7 @@ def _agree(track: Track, series: Mapping[int, Mapping[str, np.ndarray]], clock: 
 
 def _as_seen(track: Track, followed: Followed, cut: Cut) -> Followed:
     """Only the first updates' rates, with what is known of the code that sets them."""
-    parts = list(track.parts)
-    if cut.setters:
-        digest = hashlib.sha256("\n".join(sorted(set(cut.setters))).encode()).hexdigest()[:8]
-        parts.append(Part("the loop", {**dict(sorted(cut.arguments.items())), "digest of its code": digest}))
+    parts = [*track.parts, _unfollowed("the loop", cut)] if cut.setters else track.parts
     options = [name for name in track.updates[0].options[0] if name.partition("[")[0] in track.set_outside]
     followed.series = {
         index: {

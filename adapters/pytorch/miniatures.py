@@ -49,7 +49,7 @@ class Replay(BASES[0]):  # type: ignore[misc,valid-type]
 
 
 def choose(optimizer: Optimizer, tensors: Sequence[Tensor]) -> list[int]:
-    """The tensors to stand for all: one for each rank and set of options or, if those are many, for each kind."""
+    """One tensor for each rank and set of options or, if those are many, for each kind."""
     ranks = [len(tensor.shape) for tensor in tensors]
     places = sorted(
         (i, g) for g, group in enumerate(optimizer.groups) for i in group.tensors if tensors[i].trainable
@@ -70,7 +70,7 @@ def build(
     params: Sequence[Any],
     births: Births,
 ) -> Miniature:
-    """The miniature of `real`, which has been `read`. `chosen` are indices of `params`, the recipe's tensors."""
+    """The miniature of `real`, which has been `read`. `chosen` are indices of the recipe's `params`."""
     members = {
         index: [slot for slot, tensor in enumerate(chosen) if tensor in group.tensors]
         for index, group in enumerate(read.groups)

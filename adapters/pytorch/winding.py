@@ -165,7 +165,7 @@ class Clockwork:
         self.rewind()
 
     def start(self, options: Collection[str] = (), shapes: Sequence[Any] = ()) -> None:
-        """Begins to follow the rate and `options`. `shapes` may tell, for each group, how it has moved so far."""
+        """Begins to follow the rate and `options`. `shapes` may tell how each group has moved so far."""
         if len(self.groups) > _MOST_GROUPS:
             self._choose_groups(shapes or [None] * len(self.groups))
         self.rewind()

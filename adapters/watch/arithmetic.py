@@ -47,7 +47,7 @@ def callee_of(call: ast.Call, names: Mapping[str, Any]) -> Any:
 def is_arithmetic(
     node: ast.AST, names: Mapping[str, Any], allowed: Callable[[Any], bool], seen: tuple[Any, ...] = ()
 ) -> bool:
-    """Whether `node` calls nothing but arithmetic, `allowed` callees, and the user's functions of that kind."""
+    """Whether `node` calls only arithmetic, `allowed` callees, and such functions of the user's."""
     for part in _evaluated(node):
         if isinstance(part, (ast.Await, ast.Yield, ast.YieldFrom, ast.With)):
             return False

@@ -100,9 +100,10 @@ def _numbers_in(members: Mapping[Any, Any], spelling: str, depth: int) -> Iterat
                 yield from _numbers_in(getattr(value, "__dict__", {}), expression + ".{}", depth - 1)
 
 
-@functools.cache
 def is_record(kind: type) -> bool:
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    """Whether a class is the user's own, or a plain holder of settings."""
+    module = sys.modules.get(kind.__module__) if isinstance(getattr(kind, "__module__", 0), str) else None
+    file = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
     return kind in (argparse.Namespace, types.SimpleNamespace) or bool(file and is_users(file))
 
 
@@ -118,7 +119,7 @@ def body_of(code: types.CodeType) -> list[ast.stmt]:
         return tree.body
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min(part.lineno for part in (node, *node.decorator_list)) == code.co_firstlineno:
+            if (node.decorator_list[0] if node.decorator_list else node).lineno == code.co_firstlineno:
                 return node.body
         elif isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == (
             "<lambda>",

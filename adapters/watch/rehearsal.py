@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..recipe import DEFAULT_STEPS, Horizon
+from . import syntax
 from .frames import Numbers, Place, body_of, holds, users
 from .scope import Cut
 from .slicing import Slice, Unreadable
@@ -39,6 +40,8 @@ class Seen:
     batches_per_epoch: int = 0
     """The length of the data loader in use, where the loop's source does not show it."""
     optimizer: Any = None
+    is_constant: bool = False
+    """Whether it has no scheduler."""
 
 
 @dataclass
@@ -61,10 +64,11 @@ class Rehearsal:
     """A training loop, cut down. The constructor raises `Unreadable` if the user's code holds none."""
 
     range, count = range, itertools.count
+    ENDLESS = object()
 
     def __init__(self, seen: Seen, cut: Cut, horizon: Horizon) -> None:
         self.seen, self.cut, self.horizon = seen, cut, horizon
-        places = users(seen.places)
+        places = [place for place in users(seen.places) if body_of(place.code)]
         for index, place in enumerate(places):
             built = [line for code, line in seen.built_at if code is place.code]
             if loop := _outermost_loop(body_of(place.code), place.line, built):
@@ -77,6 +81,9 @@ class Rehearsal:
                 break
         else:
             raise Unreadable("the training loop is in a library")
+        kept = syntax.walk(statement for piece in cut.slices for statement in piece.statements)
+        self.only_counts = seen.is_constant and not any(isinstance(n, (ast.Break, ast.While)) for n in kept)
+        """Whether nothing but the number of epochs can be learnt."""
         self.calls = [self._compile(piece) for piece in cut.slices]
 
     @property
@@ -184,11 +191,13 @@ class Rehearsal:
             raise Unreadable("the loop did not come to its next update")
 
     def values(self, source: Any, start: int | None = None) -> tuple[Iterable[int] | None, int, bool]:
-        """What a loop over `source` counts, if that is known; where it starts; and whether it is over data."""
+        """What a loop over `source` counts, if known; where it starts; and whether it is over data."""
         source = getattr(source, "iterable", source)
         if isinstance(source, itertools.count) or (isinstance(source, range) and start is None):
             return source, 0, False
         first = start or 0
+        if source is self.ENDLESS:
+            return itertools.count(first), first, True
         try:
             length = source if isinstance(source, int) else len(source)
         except (TypeError, NotImplementedError):
@@ -201,7 +210,7 @@ class Rehearsal:
         if values is None:
             given = self.horizon.steps_per_epoch * self.seen.batches
             length = (self.seen.batches_per_epoch or given) if innermost and depth > 1 else 0
-            if not length and innermost and self.sets_by_epoch and self.cut.depths:
+            if not length and innermost and self.sets_by_epoch and (self.cut.depths or self.only_counts):
                 length = len(self.seen.numbers) * self.seen.batches  # any length gives the same epochs
                 self.played.knows_epoch_length = False
             values = range(first, first + length) if length else itertools.count(first)
@@ -241,7 +250,7 @@ class Rehearsal:
         for piece, variable, value in self._counters(0):
             assignment = ast.Assign([ast.parse(f"{variable} = 0").body[0].targets[0]], ast.Constant(value))  # type: ignore[attr-defined]
             try:
-                exec(self._code(piece, [assignment]), piece.names.maps[1])
+                exec(self._code(piece, [assignment]), piece.globals)
             except (
                 AttributeError,
                 NameError,
@@ -252,9 +261,7 @@ class Rehearsal:
     def _check_counters(self, k: int) -> None:
         for piece, variable, value in self._counters(k):
             if type(value) is int:
-                exec(
-                    self._code(piece, ast.parse(f"_optconform.value = {variable}").body), piece.names.maps[1]
-                )
+                exec(self._code(piece, ast.parse(f"_optconform.value = {variable}").body), piece.globals)
                 if self.value != value:  # type: ignore[attr-defined]
                     raise Unreadable(f"`{variable}` does not count as it did in the first updates")
 
@@ -263,8 +270,8 @@ class Rehearsal:
         return compile(ast.unparse(ast.fix_missing_locations(module)), "<rehearsal>", "exec")
 
     def _compile(self, piece: Slice) -> Callable[..., Any]:
-        """A slice as a function. Its locals become globals with a prefix, so that they can be set from here."""
-        space = piece.names.maps[1]
+        """A slice as a function. Its locals become globals with a prefix, so that they can be set here."""
+        space = piece.globals
         space["_optconform"] = self
         local = _local_names(piece)
         for name, value in piece.names.maps[0].items():

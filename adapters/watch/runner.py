@@ -29,7 +29,7 @@ _orders: queue.SimpleQueue[tuple[Sequence[str], Session]] = queue.SimpleQueue()
 
 
 def watch(words: Sequence[str], horizon: Horizon) -> Reading:
-    """Has the main thread run `python WORDS`, and returns its recipe. Raises `NotATarget` if there is none."""
+    """Has the main thread run `python WORDS`, and returns its recipe or raises `NotATarget`."""
     session = Session(horizon, Guard(os.environ[children.JOURNAL]))
     _orders.put((words, session))
     while True:

@@ -13,6 +13,7 @@ import types
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import length_hint
 from typing import Any
 
 from . import syntax
@@ -24,6 +25,7 @@ DEEPEST_CALL = 3
 """How far calls are followed from the loop, in search of what sets the rate."""
 _FILLS = ("fill_", "copy_", "assign")
 _WRAPS_A_LOOP = re.compile(r"enumerate|range|tqdm|progress|track|log_every|bar$", re.IGNORECASE)
+_KEEP_THE_LENGTH = ("zip", "iter", "list", "reversed", "sorted")
 _MOST_CHOICES = 8
 
 
@@ -76,6 +78,7 @@ class Scope:
     ) -> None:
         self.cut, self.code, self.body, self.names = cut, code, copy.deepcopy(list(body)), names
         self.line, self.below, self.calls_deep = line, below, calls_deep
+        self.globals: Any = names.maps[1]
         self.data = set(data)
         self.assigned: set[str] = set()
         self.callees: dict[ast.stmt, tuple[Any, dict[str, ast.expr]]] = {}
@@ -149,15 +152,25 @@ class Scope:
                 source = ast.Call(function, source.args, []) if is_count else ast.Constant(None)
             elif name == "islice" and len(source.args) == 2:
                 source = source.args[1]
-            elif name in ("islice", "cycle", "repeat", "chain") or not source.args:
+            elif name in ("cycle", "repeat") and len(source.args) == 1:
+                source = syntax.expression("_optconform.ENDLESS")
+            elif not source.args or not (
+                name in _KEEP_THE_LENGTH or _WRAPS_A_LOOP.search(ast.unparse(source.func))
+            ):
                 source = ast.Constant(None)
-            else:  # a progress bar, or another wrapper
+            else:
                 if name == "enumerate" and isinstance(target, ast.Tuple) and start is None:
                     rest = [*source.args[1:], *(keyword.value for keyword in source.keywords)]
                     target, start = target.elts[0], rest[0] if rest else ast.Constant(0)
                 elif name == "zip" and isinstance(target, ast.Tuple) and start is None:
                     target = target.elts[0]
-                source, line = self._origin(source.args[0], line)
+                inner = source.args[0]
+                lengths = (
+                    [length_hint(resolve(each, self.names)) for each in source.args] if name == "zip" else []
+                )
+                if lengths and all(lengths) and min(lengths) < lengths[0]:
+                    inner = source.args[lengths.index(min(lengths))]
+                source, line = self._origin(inner, line)
         if not is_count and not is_arithmetic(source, self.names, self.cut.allows):
             source = ast.Constant(None)
         value = resolve(source, self.names)

@@ -27,7 +27,8 @@ from .syntax import ASSIGNMENTS, LOOPS, assigned_by, call_of, method_of, overlap
 _LONGEST_RATE_FUNCTION = 20
 """In statements."""
 _CHANGES_THE_RECIPE = re.compile(
-    r"requires_grad_\(|requires_grad = |add_param_group\(|freeze\w*\(|optim\.[A-Z]"
+    r"requires_grad_\(|requires_grad = |freeze\w*\(|add_param_group\(|optim\.[A-Z]"
+    r"|update_parameters\(|ema\w*\.update\(|update_ema"
 )
 
 
@@ -97,7 +98,7 @@ class Slice(Scope):
         self.cut.arguments.update(plain_items(constants))
 
     def _note_later_changes(self) -> None:
-        """Unfreezing, or another optimizer, from some epoch on."""
+        """Unfreezing, another optimizer or weight averaging that begins in some later epoch."""
         for branch in syntax.walk(self.body if self.line else ()):
             if (
                 isinstance(branch, ast.If)
@@ -214,7 +215,7 @@ class Slice(Scope):
     def _setter(self, statement: Any) -> ast.stmt:
         self.cut.options_set.add(self.option_set(statement))
         self.cut.setters.append(ast.unparse(statement))
-        for value in statement.value.args if isinstance(statement, ast.Expr) else [statement.value]:
+        for value in call_of(statement).args if isinstance(statement, ast.Expr) else [statement.value]:
             if not self.is_clean(value):
                 self._note_sources(value)
                 raise RateIsData(
@@ -226,7 +227,7 @@ class Slice(Scope):
 
     def _note_sources(self, value: ast.expr) -> None:
         """Keeps the code and constants behind a value that cannot be followed, so that edits still show."""
-        assignments = [
+        assignments: list[Any] = [
             node for node in syntax.walk(self.body) if isinstance(node, ASSIGNMENTS) and node.value
         ]
         variables = reads(value)
@@ -317,6 +318,8 @@ class Slice(Scope):
         is_for = isinstance(statement, ast.For)
         body, sets_rate = self._keep_noting(statement.body, depth)
         header = statement.iter if is_for else statement.test
+        if is_for and not sets_rate:  # such as callbacks, which may step a scheduler
+            self.cut.mentioned += map(self.value, reads(header))
         if self.is_on_way(statement):  # over phases or optimizers, of which one takes this update
             name = next(iter(self.choices_of(statement)))
             now = self.names[name] if isinstance(self.names[name], str) else None

@@ -27,9 +27,7 @@ def refuse_other_commands(target: str) -> None:
     words = target.split()
     if _LAUNCHER.match(target) or (len(words) > 1 and words[0].endswith(".py") and ":" not in words[0]):
         file = next((word for word in words if word.endswith(".py")), "train.py")
-        raise BadInput(
-            f'{mask(target)}: a script is watched in one process. Start it with python, as in "python {file} …".'
-        )
+        raise BadInput(f'{mask(target)}: a script is watched in one process. Start it as "python {file} …".')
 
 
 def name_of(target: str) -> str:
@@ -83,11 +81,11 @@ def parse(target: str) -> Command:
     program, *rest = (_expanded(word, name) for word in words)
     if any(MASK in word for word in (*env.values(), *rest)):
         raise BadInput(
-            f"{name}: a secret was masked in this command, so it cannot be run as it is stored. Give the whole "
+            f"{name}: a secret was masked in this command, so it cannot run as stored. Give the whole "
             'command, as in optconform check "python …". Or store it with a variable in the secret\'s place, '
             "in single quotes: optconform check 'python train.py --token $TOKEN' --update"
         )
-    flags = []
+    flags: list[str] = []
     while rest and rest[0].startswith("-") and not rest[0].startswith(("-m", "-c")) and rest[0] != "-":
         count = 2 if rest[0] in ("-X", "-W") else 1
         flags, rest = [*flags, *rest[:count]], rest[count:]

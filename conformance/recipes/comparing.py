@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from optconform.adapters.recipe import CODE
 from optconform.reports import summary
 from optconform.reports.recipe import Point, StoredOptimizer, StoredPart, StoredRecipe, StoredTensors
 
@@ -64,8 +65,7 @@ def same(old: Any, new: Any) -> bool:
         return len(old) == len(new) and all(map(same, old, new))
     if isinstance(old, int | float) and isinstance(new, int | float):
         both_whole = isinstance(old, int) and isinstance(new, int)
-        # Near 1, as for a β, what matters is the distance from it.
-        return old == new if both_whole else math.isclose(old, new, rel_tol=_TOLERANCE / 10)
+        return old == new if both_whole else math.isclose(old, new, rel_tol=_TOLERANCE / 4)
     return bool(old == new or (not old and not new))
 
 
@@ -102,7 +102,8 @@ class _Tensors:
             yield Difference("parameters", what, fails=ranks, reshapes=ranks)
         trained = [name for name in both if self.then[name].state == self.now[name].state == "trained"]
         for (was, now), own in self._by(trained, lambda t: t.optimizer):
-            what = f"{names.described(own)} moved from {self._called(self.old, was)} to {self._called(self.new, now)}"
+            owners = self._called(self.old, was), self._called(self.new, now)
+            what = f"{names.described(own)} moved from {owners[0]} to {owners[1]}"
             yield Difference("groups", what, _WHOLE, reshapes=True)
         stayed = [name for name in trained if self.then[name].optimizer == self.now[name].optimizer]
         for index, own in summary.grouped(stayed, lambda name: self.now[name].optimizer).items():
@@ -297,7 +298,9 @@ def _parts(old: Sequence[StoredPart], new: Sequence[StoredPart], whole: str) -> 
             a, b = was.arguments.get(name), now.arguments.get(name)
             if same(a, b) or (name == "decay" and _relative(a, b) and _relative(a, b) < _TOLERANCE):
                 continue
-            if name in was.arguments and name in now.arguments:
+            if name == CODE and a and b:
+                edits.append("the code that sets the learning rate changed")
+            elif name in was.arguments and name in now.arguments:
                 edits.append(_went(f"{now.name}'s `{name}`", a, b))
             else:
                 others.append(

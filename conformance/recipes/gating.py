@@ -17,7 +17,7 @@ from .command import is_script
 from .comparing import Difference, differences
 
 _SHAPING_PARTS = {"parameters", "optimizers", "groups", "schedule"}
-"""The parts that a miniature is made from. They refer to each other, so they are kept or accepted together."""
+"""The parts that a miniature is made from. They refer to each other, so they are accepted together."""
 
 
 @dataclass

@@ -118,7 +118,8 @@ def watched(
     )
     settings.progress(f"Running {script.name} for its first {UPDATES} updates")
     threading.Thread(target=settings.idle).start()  # this process has nothing to do while the script starts
-    with ScriptWorker(script, folder, python, settings.verbose) as worker:
+    worker = ScriptWorker(script, folder, python, settings.verbose)
+    with worker:
         try:
             live = read(
                 script.name, worker, _installed(python), script.words, settings, horizon, scheduled, python

@@ -160,7 +160,7 @@ def troubles(recipe: StoredRecipe) -> list[tuple[str, str]]:
     """What is wrong, each with what to do."""
     unexplained = [
         (
-            f"the rule that {optimizer.name} follows on small tensors does not predict its real first updates",
+            f"the rule that {optimizer.name} follows on small tensors does not predict its real updates",
             "Look for a hook or subclass that changes the update, or a kernel for this device that differs.",
         )
         for optimizer in recipe.optimizers

@@ -1,4 +1,4 @@
-"""A script's process: started as its user would start it, ended with all its children, and its files put back."""
+"""A script's process: started as its user would, and ended with its children and its files put back."""
 
 import contextlib
 import logging

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from optconform.adapters.recipe import CODE
 from optconform.reports import summary
 from optconform.reports.recipe import StoredClip, StoredMistake, StoredOptimizer, StoredPart, StoredRecipe
 
@@ -39,7 +40,7 @@ _MISTAKES = {
         "Step the scheduler after the optimizer.",
     ),
     "clipped-while-scaled": (
-        "gradients are clipped before they are unscaled, so the limit for {subject} is divided by the loss scale",
+        "gradients are clipped before they are unscaled, which divides the limit by the loss scale",
         "Call `scaler.unscale_(optimizer)` before clipping.",
     ),
     "scheduler-never-stepped": (
@@ -79,7 +80,9 @@ def settings(options: Mapping[str, Any]) -> str:
 
 
 def parts(some: Sequence[StoredPart]) -> str:
-    shown = [(part.name, {k: v for k, v in part.arguments.items() if v is not None}) for part in some]
+    shown = [
+        (part.name, {k: v for k, v in part.arguments.items() if v is not None and k != CODE}) for part in some
+    ]
     return (
         summary.listed(f"{name}({settings(given)})" if given else name for name, given in shown)
         if some
