@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from optconform.reports.model import LAW
+from optconform.reports.model import LAW, Cause
 
 from .api import run
 from .errors import BadInput, CannotMeasure
@@ -40,4 +40,9 @@ def assert_keeps_laws(target: Any, *, excepting: Collection[str] = ()) -> None:
         raise CannotMeasure(f"No law could be checked. {why}".strip())
     if any(finding.answer == BROKEN for finding in asked):
         causes = laws_causes.causes(replace(results, findings=asked))
-        raise AssertionError("\n".join(f"{cause.title}. Affects: {cause.affects}" for cause in causes))
+        raise AssertionError("\n".join(map(_told, causes)))
+
+
+def _told(cause: Cause) -> str:
+    targets = ", ".join(dict.fromkeys(finding.target for finding in cause.findings))
+    return f"{targets}: {cause.what}. Affects: {cause.affects}"

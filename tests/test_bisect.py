@@ -65,6 +65,8 @@ def test_the_command_skips_a_release_that_does_not_import(cli, repository, tmp_p
     assert done.returncode == 0, done.stdout + done.stderr
     assert "toy 2.2: skipped" in done.stdout and "missing" in done.stdout
     assert "The first release that changed is toy 2.4" in done.stdout
+    done = cli("bisect", "toy.Momentum", "--package", "toy", "--good", "2.0", "--bad", "9.9", env=env)
+    assert done.returncode == 2 and "The newest is 2.10" in done.stderr
 
 
 @pytest.mark.parametrize(

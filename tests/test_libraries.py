@@ -8,7 +8,7 @@ import pytest
 import optconform
 from optconform.adapters.scenario import Scenario
 from optconform.errors import BadInput
-from optconform.probing import schedules
+from optconform.probing import identify, schedules
 from optconform.recording import options
 from optconform.running import selection
 from optconform.running.notes import Notes
@@ -151,6 +151,19 @@ def test_optimizers_with_other_conventions_move(channel, name):
 def test_a_glob_that_matches_nothing_is_refused():
     with pytest.raises(BadInput, match="No target matches"):
         optconform.run("json:*")
+
+
+def test_a_dot_for_the_colon_is_explained():
+    with pytest.raises(BadInput, match="write 'schedulefree:SGDScheduleFree'"):
+        optconform.run("schedulefree.SGDScheduleFree")
+
+
+def test_an_algorithm_that_only_resembles_a_rule_needs_no_attention(channel):
+    subject = opened(channel, "pytorch_optimizer:AdamP")
+    notes = Notes(subject.name)
+    identify.identify(subject, notes)
+    assert not notes.family
+    assert "follows adam on a vector" in notes.findings[0].detail
 
 
 def test_mlx_has_no_bias_correction():

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import structs
 
 from optconform.adapters.scenario import Path
 from optconform.reference.bounded import PRECISIONS
-from optconform.reports.model import Case, Question
+from optconform.reports.model import NO_CASE, Case, Question
 from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed
@@ -56,7 +57,23 @@ def identify(
             identification = Identification(subject, notes, member, path, dtype, dict(earlier))
             identification.run_probes(wanted)
             known[path.name, dtype] = identification.known
+            if len(known) == 1 and subject.library and _only_resembles(notes):
+                return Identity(search.schedules, None, {})
     return Identity(search.schedules, member.setup.binding, known)
+
+
+def _only_resembles(notes: Notes) -> bool:
+    """Takes the family back if the very first path leaves its rule, and says whether it did.
+
+    Many of a library's algorithms are a known rule on the main probe's one vector, and their own on matrices.
+    """
+    departure = next((finding for finding in notes.findings if finding.status == "unknown"), None)
+    if departure:
+        detail = f"It follows {notes.family} on a vector, but is another algorithm. {departure.detail}"
+        family = structs.replace(departure, kind="family", case=NO_CASE, detail=detail, rivals={})
+        notes.findings = [*(finding for finding in notes.findings if finding.kind == "path"), family]
+        notes.family, notes.exhibits = "", []
+    return departure is not None
 
 
 def applies(probe: Probe, setup: Setup) -> bool:

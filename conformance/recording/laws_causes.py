@@ -139,11 +139,11 @@ def _advice(behaviour: _Behaviour) -> str:
     return paths.way_out(behaviour.only_on) or " ".join(advice)
 
 
-def _with_options(finding: Finding) -> str:
+def _what_it_needs(finding: Finding) -> str:
     needed = ", ".join(option_text(name, value) for name, value in finding.case.options.items())
     own = ", ".join(f"a group's own `{name}`" for name in finding.case.events.get("group", ()))
     needed = " and ".join(filter(None, [needed, own]))
-    return f"{finding.target} (with {needed})" if needed else finding.target
+    return f"{finding.target} only with {needed}." if needed else ""
 
 
 def _cause(behaviour: _Behaviour, findings: list[Finding]) -> Cause:
@@ -154,13 +154,13 @@ def _cause(behaviour: _Behaviour, findings: list[Finding]) -> Cause:
         sentence = f"{_when(behaviour._replace(variations=_variations([finding])))}, {effect}"
         changes.append(Change("amiss", None, finding, sentence, finding.gap, effect, _size(finding)))
     behaviour = behaviour._replace(variations=_variations(findings))
-    targets = ", ".join(dict.fromkeys(map(_with_options, findings)))
+    needs = " ".join(dict.fromkeys(filter(None, map(_what_it_needs, findings))))
     unchosen = paths.notes(behaviour.only_on)
     return Cause(
         who=summary.few(finding.target for finding in findings),
         what=f"{_when(behaviour)}, {_effect(behaviour, findings)}",
         changes=changes,
         size=changes[0].size,
-        affects=f"Such runs of {targets} (law `{behaviour.law}`). {unchosen}".strip(),
+        affects=" ".join(filter(None, [f"Runs that do this (law `{behaviour.law}`).", needs, unchosen])),
         advice=_advice(behaviour),
     )

@@ -24,6 +24,11 @@ def between(python: Interpreter, package: str, oldest: str, newest: str) -> list
         raise BadInput(f"{error}. Give one release, such as 2.1.0.") from None
     if first >= last:
         raise BadInput(f"--good {oldest} must be an older release than --bad {newest}.")
+    for option, version in (("--good", first), ("--bad", last)):
+        if not _newest(python, name, f"=={version}"):
+            newest_there = _newest(python, name, "")
+            hint = f"The newest is {newest_there}." if newest_there else "It has none for this Python."
+            raise BadInput(f"{option} {version}: {name} has no such release that can be installed. {hint}")
     found = [last]
     # uv has no command that lists releases, but it says which is the newest in a range.
     while (earlier := _newest(python, name, f">{first},<{found[-1].public}")) and earlier < found[-1]:
@@ -32,7 +37,9 @@ def between(python: Interpreter, package: str, oldest: str, newest: str) -> list
 
 
 def _newest(python: Interpreter, name: str, specifier: str) -> Version | None:
-    options = ["--dry-run", "--no-deps", "--reinstall", "--upgrade", "--prerelease=disallow"]
+    options = ["--dry-run", "--no-deps", "--reinstall", "--upgrade"]
+    if not specifier.startswith("=="):
+        options.append("--prerelease=disallow")
     try:
         named = re.search(r"^ \+ \S+?==(\S+)", layers.uv(python, options, [name + specifier]), re.M)
     except CannotMeasure as error:

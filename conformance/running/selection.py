@@ -20,7 +20,10 @@ from .workers import Channel, Failed
 
 EVERYTHING = "*"
 _PART = " / optimizer "
-_EXAMPLES = "\"python train.py\", torch.optim.SGD, 'tf.keras.*', train.py:make_optimizer or path/to/sgd.m"
+_EXAMPLES = (
+    "\"python train.py\", torch.optim.SGD, 'tf.keras.*', 'timm.optim:*', "
+    "train.py:make_optimizer or path/to/sgd.m"
+)
 
 
 def frameworks() -> list[Framework]:
@@ -119,11 +122,22 @@ def check_spelling(patterns: Sequence[str], known: Sequence[Framework], remember
         if file.endswith((".py", ".m")) and not os.path.isfile(file) and pattern not in remembered:
             raise BadInput(f"{pattern}: there is no file {file}.")
         if not is_own(pattern) and not any(reaches(pattern, framework) for framework in known):
-            last = pattern.rpartition(".")[2]
+            module, _, last = pattern.rpartition(".")
+            if _is_importable(module.partition(".")[0]):
+                raise BadInput(f"No target matches {pattern!r}. For a module, write '{module}:{last}'.")
             spaces = [f"{f.prefix}{'.optimizers' * ('keras' in f.prefix)}" for f in known]
             raise unmatched(
                 pattern, [f"{space}.{last}" for space in spaces] + [f"{f.prefix}.*" for f in known]
             )
+
+
+def _is_importable(package: str) -> bool:
+    """Whether it is a file or folder here, or an installed package that is no framework's."""
+    if not package.isidentifier() or any(package in (*f.needs, "tf") for f in FRAMEWORKS):
+        return False
+    return (
+        os.path.exists(f"{package}.py") or os.path.isdir(package) or bool(importlib.util.find_spec(package))
+    )
 
 
 def members(host: Host, channel: Channel, timeout: float, remembered: Collection[str]) -> list[Job]:
