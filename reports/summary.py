@@ -78,6 +78,7 @@ def compared_releases(comparison: Comparison) -> tuple[list[str], list[str]]:
     old, new = (side.environments[0].versions for side in (comparison.old, comparison.new))
     targets = [comparison.old.targets.get(name) for name in {f.target for f in comparison.old.findings}]
     needed = {target.framework for target in targets if target}
-    gone = [f"{name} {old[name]} → absent" for name in sorted(needed & old.keys() - new.keys())]
+    installed = set(comparison.new.installed or ())
+    gone = [f"{name} {old[name]} → absent" for name in sorted(needed & old.keys() - new.keys() - installed)]
     others = [f"{name} {version}" for name, version in new.items() if old.get(name, version) == version]
     return moves(old, new) + gone, others

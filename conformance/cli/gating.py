@@ -53,7 +53,7 @@ def check(
         if targets or update:
             raise click.UsageError("--drop measures nothing, so it goes with no TARGET and no --update.")
         gate.drop(drop, baseline)
-        say(f"Wrote {baseline}")
+        say(f"Dropped {', '.join(drop)} from {baseline}")
         return 0
     output.prepare(out)
     if not update:

@@ -92,7 +92,10 @@ def _measure_for(baseline: Results | None, file: Path, targets: Sequence[str], s
         if finding.kind == "load" and finding.target in baseline.selection:
             where = [] if file == Path(BASELINE) else ["--baseline", str(file)]
             command = shlex.join(["optconform", "check", "--drop", finding.target, *where])
-            results.problems.append(f"If {finding.target} is gone for good, stop gating it:\n    {command}")
+            advice = (
+                f"If {finding.target} was renamed, add its new name with --update. To stop gating the old"
+            )
+            results.problems.append(f"{advice}:\n    {command}")
     return results
 
 
