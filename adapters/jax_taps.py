@@ -63,7 +63,7 @@ def _once(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def tap_gradients(tally: Tally, known: Callable[[], Sequence[frozenset[Hashable]]]) -> None:
     """Makes `jax.grad` report each gradient that covers one of the `known` signatures."""
-    original = jax.value_and_grad
+    original, depth = jax.value_and_grad, 0
 
     @functools.cache
     def replacer(tensors: frozenset[Hashable]) -> Any:
@@ -87,10 +87,16 @@ def tap_gradients(tally: Tally, known: Callable[[], Sequence[frozenset[Hashable]
 
         @functools.wraps(differentiated)
         def tapped(*args: Any, **kwargs: Any) -> Any:
-            value, gradients = differentiated(*args, **kwargs)
+            nonlocal depth
+            depth += 1
+            try:
+                value, gradients = differentiated(*args, **kwargs)
+            finally:
+                depth -= 1
             leaves, structure = jax.tree_util.tree_flatten(gradients)
             tensors = signature(leaves)
-            if tally.done or not any(each <= tensors for each in known()):
+            # A gradient inside another, as in meta-learning, is part of the loss.
+            if depth or tally.done or not any(each <= tensors for each in known()):
                 return value, gradients
             if any(leaf.dtype in (jnp.float16, jax.dtypes.float0) for leaf in leaves):
                 return value, gradients  # no huge number fits
@@ -125,19 +131,28 @@ def tap_averaging(known: Callable[[], Sequence[frozenset[Hashable]]], note: Call
 
 def _huge(leaf: Any) -> Any:
     first, last = huge_ends(leaf.size)
-    if leaf.size == 1:
-        return jnp.full(leaf.shape, first, leaf.dtype)
-    ends = [
-        jnp.full(1, first, leaf.dtype),
-        jnp.zeros(leaf.size - 2, leaf.dtype),
-        jnp.full(1, last, leaf.dtype),
-    ]
-    return jnp.concatenate(ends).reshape(leaf.shape)
+    ends = [jnp.full(1, first), jnp.zeros(max(0, leaf.size - 2)), jnp.full(1, last)]
+    huge = jnp.concatenate(ends)[: leaf.size].astype(leaf.dtype).reshape(leaf.shape)
+    sharding = _explicit_sharding(leaf)
+    return huge if sharding is None else jax.sharding.reshard(huge, sharding)
+
+
+def _explicit_sharding(tensor: Any) -> Any:
+    sharding = getattr(getattr(tensor, "aval", None), "sharding", None)
+    return sharding if any(getattr(sharding, "spec", ())) else None
+
+
+def flat(tensor: Any) -> Any:
+    """A tensor as a vector that can be sliced, which one that is sharded explicitly cannot."""
+    if sharding := _explicit_sharding(tensor):
+        whole = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec())
+        tensor = jax.sharding.reshard(tensor, whole)
+    return jnp.ravel(tensor)
 
 
 def first_elements(leaves: Sequence[Any]) -> Any:
     """A few elements of each tensor, in one vector."""
-    return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(leaf)[:ELEMENTS].astype(float) for leaf in leaves)])
+    return jnp.concatenate([jnp.zeros(0), *(flat(leaf)[:ELEMENTS].astype(float) for leaf in leaves)])
 
 
 def stopper(finish: Callable[[], None]) -> Callable[[], None]:
@@ -188,8 +203,8 @@ def reporter(tally: Tally, track: Track, stop: Callable[[], None]) -> Callable[.
 
     @jax.jit
     def report(replica: Any, gradients: list[Any], sampled: list[Any]) -> None:
-        flat = [jnp.ravel(gradient).real for gradient in gradients]
-        edges = jnp.array([[g[0], g[-1]] if g.size else [0, 0] for g in flat], float)
+        vectors = [flat(gradient).real for gradient in gradients]
+        edges = jnp.array([[g[0], g[-1]] if g.size else [0, 0] for g in vectors], float)
         *fields, found, left = map(first_elements, sampled)
         send(replica, *jax.lax.stop_gradient([edges, *fields, jnp.stack([found, left])]))
 

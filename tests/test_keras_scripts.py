@@ -107,6 +107,7 @@ class GAN(keras.Model):
     def __init__(self):
         super().__init__()
         self.generator, self.critic = network("generator"), network("critic", 1)
+        self.teacher = network("teacher")
     def compile(self):
         super().compile()
         self.optimizers = optimizers.Adam(1e-4, beta_1=0.5), optimizers.RMSprop(2e-4)
@@ -286,6 +287,7 @@ def test_other_styles_on_tensorflow(slow):
     assert (compiled.recipe.optimizers[0].path, compiled.first_updates) == ("xla", ["confirmed"])
     assert (slow["gan"].families, slow["gan"].first_updates) == (["adam", "rmsprop"], ["confirmed"] * 2)
     assert (slow["gan"].recipe.tensors[0].name, slow["gan"].recipe.unread) == ("generator/body/kernel", [])
+    assert slow["gan"].recipe.mistakes == []
     phases = slow["averaged by hand, two phases"].recipe
     assert (phases.loop.averaging[0].arguments, phases.unread) == (
         {"decay": 0.999},

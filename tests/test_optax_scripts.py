@@ -114,6 +114,21 @@ params, state = jax.tree.map(lambda x: jnp.stack([x, x]), (params, tx.init(param
 for i in range(5000):
     params, state = step(params, state, batch(2))
 """,
+    "sharded": START.replace("random = ", "jax.config.update('jax_num_cpu_devices', 2)\nrandom = ")
+    + """
+from jax.sharding import AxisType, PartitionSpec as P
+jax.set_mesh(jax.make_mesh((2,), ("model",), axis_types=(AxisType.Explicit,)))
+params = {"w": jax.device_put(random.normal(size=(3, 4)).astype("f"), P(None, "model"))}
+loss = lambda p, x: jnp.mean((x @ p["w"]) ** 2)
+tx = optax.chain(optax.clip_by_global_norm(0.1), optax.adam(1e-2))"""
+    + LOOP,
+    "meta-learning": START
+    + """
+inner = loss
+def loss(p, x):
+    return inner(jax.tree.map(lambda a, g: a - 0.1 * g, p, jax.grad(inner)(p, x)), x)
+tx = optax.adam(1e-2)"""
+    + LOOP,
     "accumulated by hand": START
     + """
 tx = optax.sgd(0.1, 0.9)
@@ -268,6 +283,8 @@ def test_other_data_and_weights_change_nothing(usual, slow):
         ("accumulated by hand", ["sgd"]),
         ("critic", ["adam", "sgd"]),
         ("nnx", ["adam"]),
+        ("sharded", ["adam"]),
+        ("meta-learning", ["adam"]),
     ],
 )
 def test_the_rule_is_found_and_confirmed(slow, name, families):

@@ -14,7 +14,7 @@ from ..scenario import Info, Path, Scenario, Trajectory
 _STAND_INS = {"schedule": "lambda epoch, rate: 0.5 - epoch / 64"}
 _RATE = 0.5
 _SETS_THE_RATE = re.compile(
-    r"\.(learning_rate|lr)(\s*[-+*/]?=[^=]|\.assign\w*\()|(set_value|setattr)\([^)]*\b(learning_rate|lr)\b"
+    r"(?<!\bself)\.(learning_rate|lr)(\s*[-+*/]?=[^=]|\.assign\w*\()|(set_value|setattr)\([^)]*\b(learning_rate|lr)\b"
 )
 
 

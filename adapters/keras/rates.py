@@ -16,12 +16,14 @@ from .. import signatures
 from ..reading import constants_of, plain
 from ..recipe import Part
 from ..tabulate import sampled, shortest
+from ..watch.frames import is_standard, is_users
 from . import callbacks as rate_callbacks
 
 if TYPE_CHECKING:
     from .adapter import KerasAdapter
 
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+_MATHS = {"numpy", "scipy", "keras", "tf_keras", "tensorflow", "jax", "optax", "torch", "matplotlib"}
 _SLOW_METHODS = ("evaluate", "predict", "fit", "save", "save_weights")
 
 
@@ -95,6 +97,27 @@ def sets_the_rate(callback: Any, keras: Any) -> bool:
     return rate_callbacks.sets_the_rate(type(callback), keras) or rate_callbacks.any_sets_the_rate(own)
 
 
+def outside_packages(callback: Any) -> list[str]:
+    """The packages besides maths that a callback uses. Driving it could send a whole run to a tracker."""
+    functions = [
+        *vars(callback).values(),
+        *(v for kind in type(callback).__mro__ for v in vars(kind).values()),
+    ]
+    packages = set()
+    for function in filter(inspect.isfunction, functions):
+        if is_users(function.__code__.co_filename):
+            for thing in map(function.__globals__.get, function.__code__.co_names):
+                module = (
+                    thing
+                    if inspect.ismodule(thing)
+                    else inspect.isfunction(thing) and inspect.getmodule(thing)
+                )
+                file = getattr(module, "__file__", None)
+                if file and not is_users(file) and not is_standard(file):
+                    packages.add(module.__name__.partition(".")[0])  # type: ignore[union-attr]
+    return sorted(packages - _MATHS)
+
+
 def as_it_is_now(callback: Any) -> Any:
     """A copy of a callback that training does not change."""
     saved = copy.copy(callback)
@@ -147,6 +170,8 @@ class DryFit:
 
     def run(self, epochs: int, steps: int, by_batch: bool, most: int) -> None:
         """Fills `rates`, with at most `most` rows. What a callback raises leaves the rows so far."""
+        if packages := [name for callback in self.callbacks for name in outside_packages(callback)]:
+            raise RuntimeError(f"it uses {packages[0]}")
         with contextlib.redirect_stdout(io.StringIO()), self.standing_in():
             for callback in self.callbacks:
                 callback.set_model(self.model)

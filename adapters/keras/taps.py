@@ -143,7 +143,7 @@ class TensorFlowTaps(Taps):
 
         @functools.wraps(assign)
         def assigned(this: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
-            is_watched = self.tally.tracks and not self.tally.done and self.tf.is_symbolic_tensor(value)
+            is_watched = self.tally.tracks and not self.tally.done and hasattr(value, "op")
             if (
                 is_watched
                 and value.op.type == "AddV2"

@@ -21,7 +21,7 @@ from .adapter import KerasAdapter
 from .miniature import KerasMiniature, decays
 from .reader import Fit, Reader, Trained, accumulation_of, loss_scaling_of
 from .taps import TAPS
-from .weights import dtype_of, key_of, models_of, weights_of
+from .weights import Weight, dtype_of, key_of, models_of, weights_of
 
 _PACKAGES = ("keras", "tf_keras")
 
@@ -65,6 +65,8 @@ class Watcher:
         self.made: list[Any] = []
         """The optimizers that the script's own code has made."""
         self.fits_again = False
+        self.unused: set[Any] = set()
+        """The variables that were handed to an optimizer with no gradient."""
         self.scalers: list[Any] = []
         self.fit, self.course = Fit(), course.Course()
         self.built_at: dict[int, course.Lines] = {}
@@ -139,6 +141,7 @@ class Watcher:
 
     def watch(self, optimizer: Any, pairs: list[tuple[Any, Any]], apply: Any) -> Any:
         """Makes one call of an optimizer, and has it reported whenever it runs."""
+        self.unused.update(key_of(variable) for gradient, variable in pairs if gradient is None)
         pairs = [
             (gradient, variable)
             for gradient, variable in pairs
@@ -194,7 +197,7 @@ class Watcher:
         adapter = KerasAdapter("tf.keras" if name == "keras" and not self.is_keras_3 else name)
         variables = [variable for track in tracks for variable in track.subject.variables]
         models = models_of(variables, self.keras) if self.fit.model is None else [self.fit.model]
-        reader = Reader(adapter, self.session.horizon, weights_of(models, variables), self.fit)
+        reader = Reader(adapter, self.session.horizon, self.weights(models, variables), self.fit)
         called = [track.subject.optimizer for track in tracks]
         scalers = [scaler for scaler in self.scalers if _wraps(scaler, called)]
         reading = reader.read(
@@ -228,6 +231,15 @@ class Watcher:
         unread = [*recipe.unread, "any later call of `fit`"] if self.fits_again else recipe.unread
         reading.recipe = replace(recipe, loop=loop, mistakes=mistakes, unread=unread)
         return reading
+
+    def weights(self, models: list[Any], trained: list[Any]) -> list[Weight]:
+        """A model of which nothing is trained, such as a teacher, is not left out by mistake."""
+        weights, keys = weights_of(models, trained), set(map(key_of, trained))
+        in_training = {weight.model for weight in weights if key_of(weight.variable) in keys}
+        for index, weight in enumerate(weights):
+            if weight.model not in in_training or key_of(weight.variable) in self.unused - keys:
+                weights[index] = replace(weight, tensor=replace(weight.tensor, gets_gradient=False))
+        return weights
 
     def trained(self, track: Track) -> Trained:
         watched, seen = track.subject, track.samples[0].rate

@@ -30,6 +30,8 @@ class Weight:
     variable: Any
     tensor: Tensor
     regularizer: Any = None
+    model: str = ""
+    """The name of the innermost model that holds it."""
 
 
 def key_of(variable: Any) -> Any:
@@ -80,7 +82,9 @@ def weights_of(models: Sequence[Any], variables: Sequence[Any] = ()) -> list[Wei
             name = weight.tensor.name
             names[name] += 1
             tensor = Tensor(**{**vars(weight.tensor), "name": f"{name}#{names[name]}".removesuffix("#1")})
-            unique[key_of(weight.variable)] = Weight(weight.variable, tensor, weight.regularizer)
+            unique[key_of(weight.variable)] = Weight(
+                weight.variable, tensor, weight.regularizer, weight.model
+            )
     return list(unique.values())
 
 
@@ -101,9 +105,9 @@ def _weights(layer: Any, path: list[str], seen: set[int], outer: Sequence[Any] =
         trainable = variable.trainable and (is_keras_3 or all(owner.trainable for owner in owners))
         tensor = _tensor(variable, path, owners, bool(trainable))
         regularizer = getattr(variable, "regularizer", None)
-        yield Weight(
-            variable, tensor, regularizer or getattr(layer, f"{_own_name(variable)}_regularizer", None)
-        )
+        regularizer = regularizer or getattr(layer, f"{_own_name(variable)}_regularizer", None)
+        model = next((owner.name for owner in reversed(owners) if hasattr(owner, "fit")), "")
+        yield Weight(variable, tensor, regularizer, model)
     for child in _children(layer):
         yield from _weights(child, [*path, child.name], seen, owners)
 

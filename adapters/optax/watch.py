@@ -103,7 +103,7 @@ class Watcher:
             weights = jax.tree_util.tree_leaves(getattr(params, "fast", params))
             before = [weights[index] for index in watched.sampled] if weights else [0 * m for m in moves]
             ruled = _as_the_rule_gets_them(watched.layout, leaves, state)
-            before, moves = ([x.ravel()[:ELEMENTS] for x in each] for each in (before, moves))
+            before, moves = ([jax_taps.flat(x)[:ELEMENTS] for x in each] for each in (before, moves))
             watched.report(
                 leaves,
                 before,
@@ -229,7 +229,7 @@ class Watcher:
 def _parts(state: Any, names: tuple[str, ...]) -> list[Any]:
     """The first element of each tensor that a state holds under one of these names."""
     return [
-        jax.numpy.ravel(leaf)[:1]
+        jax_taps.flat(leaf)[:1]
         for path, leaf in jax.tree_util.tree_leaves_with_path(state)
         if any(getattr(key, "name", None) in names for key in path)
         or (len(path) > 1 and getattr(path[-2], "name", "") == "hyperparams" and path[-1].key in names)

@@ -7,6 +7,7 @@ step, one after each gradient and one after each optimizer's call, and both repo
 from __future__ import annotations
 
 import math
+import statistics
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -92,7 +93,9 @@ class Track:
 
     @property
     def gradients_per_call(self) -> int:
-        return max(1, len(self.samples[-1].replaced))
+        """As in most calls: loss scaling may skip one, and an epoch may end on a short one."""
+        counts = [len(sample.replaced) for sample in self.samples[1:] or self.samples]
+        return max(1, min(statistics.multimode(counts)))
 
 
 class Tally:
