@@ -166,6 +166,16 @@ for step in range(100):
         optimizer.apply([weight.value.grad for weight in model.trainable_weights], model.trainable_weights)
 """
 )
+SET_VALUE = (
+    START.replace(", keras\nfrom keras", ", tf_keras as keras\nfrom tf_keras")
+    + """
+model.compile(optimizers.Adam(0.01, clipvalue=0.5), "mse")
+for epoch in range(30):
+    keras.backend.set_value(model.optimizer.lr, 0.01 * 0.5 ** (epoch // 10))
+    for batch in range(10):
+        model.train_on_batch(x, y)
+"""
+)
 KERAS_2 = {
     name: START.replace(", keras\nfrom keras", ", tf_keras as keras\nfrom tf_keras")
     + f"""
@@ -321,7 +331,7 @@ def test_the_other_backends(backend, tmp_path):
 
 @pytest.mark.slow
 def test_keras_2(tmp_path):
-    for read in on("tensorflow", tmp_path, KERAS_2, "tf_keras").values():
+    for read in on("tensorflow", tmp_path, KERAS_2 | {"set_value": SET_VALUE}, "tf_keras").values():
         assert read.recipe.values(0, 0)[[9, 10, 29]] == pytest.approx([0.01, 0.005, 0.0025])
         assert read.recipe.loop.clips == [Clip("value", 0.5)]
         assert (read.families, read.first_updates) == (["adam"], ["confirmed"])

@@ -14,7 +14,7 @@ from .. import signatures
 from ..base import Factory, Run
 from ..reading import Miniature, kind_of, one_of_each, plain_items
 from ..recipe import Optimizer
-from ..scenario import Info, Path, Scenario
+from ..scenario import Info, Path, Scenario, Unsupported
 from ..tabulate import shortest
 from . import rates
 from .runs import RUNS, KerasRun
@@ -56,6 +56,8 @@ class KerasMiniature(Factory):
     by_epoch: bool = False
     schedule: Any = None
     """The schedule that the small optimizer follows by itself."""
+    sparse: bool = True
+    """Whether the model can have sparse gradients. If not, what the optimizer does with them is no concern."""
     compiled: dict[Any, Any] = field(default_factory=dict)
 
     def describe(self, adapter: KerasAdapter) -> Info:
@@ -75,6 +77,8 @@ class KerasMiniature(Factory):
 
     def start(self, scenario: Scenario, adapter: KerasAdapter) -> Any:
         """A run. Where it can be, it is an earlier one, whose step has been compiled."""
+        if scenario.rows and not self.sparse:
+            raise Unsupported("its model has no sparse gradients")
         if scenario.lr is None and self.schedule is None and len(self.curve) > 1:
             scenario = dataclasses.replace(scenario, lr=self.own_rates(scenario, adapter))
         is_plain = not (scenario.scheduled or scenario.call_before or scenario.resume or scenario.overflows)
@@ -130,6 +134,7 @@ def miniature_of(
     curve: np.ndarray,
     paths: list[Path],
     is_whole: bool,
+    sparse: bool,
 ) -> Miniature:
     """`read` is what was read of `optimizer`. With `is_whole`, every weight is kept, in its order."""
     ranks = [len(weight.tensor.shape) for weight in weights]
@@ -164,7 +169,7 @@ def miniature_of(
     type(optimizer).from_config(dict(config))  # so that a class that cannot be made anew says so now
     by_epoch = read.schedule.advances == "epoch"
     target = KerasMiniature(
-        type(optimizer), config, attributes, options, small, paths, curve, by_epoch, schedule
+        type(optimizer), config, attributes, options, small, paths, curve, by_epoch, schedule, sparse
     )
     unscheduled = dataclasses.replace(
         target, curve=np.array([peak]), by_epoch=False, schedule=None, compiled={}

@@ -41,6 +41,8 @@ class Trained:
     """What a script trains on. A factory's optimizer is measured on every path."""
     course: Course = field(default_factory=Course)
     """The run of `fit`, or of the script's own loop."""
+    sparse: bool | None = None
+    """Whether a script was seen to give it a sparse gradient."""
 
 
 @dataclass
@@ -82,9 +84,13 @@ class Reader:
             if each.path:
                 paths = [Path(each.path, traced=each.path != "default", slow=each.path == "default")]
             is_whole = stand_in and len(trained) == 1
+            sparse = each.sparse
+            if sparse is None:
+                sparse = stand_in or any(self.weights[index].tensor.layer == "embedding" for index in held)
+            self.unread += [phrase for phrase in each.course.later if phrase not in self.unread]
             try:
                 miniatures.append(
-                    miniature_of(each.optimizer, optimizer, self.weights, curve, paths, is_whole)
+                    miniature_of(each.optimizer, optimizer, self.weights, curve, paths, is_whole, sparse)
                 )
             except Exception as error:
                 self.unread.append(

@@ -35,6 +35,7 @@ class Watched:
     """Those that got a gradient."""
     path: str
     seen: Seen | None
+    sparse: bool
     sampled: list[int] = field(default_factory=list)
     """Which of `variables` have their first elements reported."""
 
@@ -173,7 +174,8 @@ class Watcher:
                     kinds.setdefault((len(variable.shape), decays(optimizer, variable)), index)
             sampled = list(kinds.values()) if self.taps.replicas() == 1 else []
             seen = None if self.fit.model else course.sight(self.built_at.get(id(optimizer), ()))
-            watched = Watched(optimizer, variables, self.taps.path(gradients), seen, sampled)
+            sparse = any(hasattr(gradient, "dense_shape") for gradient in gradients)
+            watched = Watched(optimizer, variables, self.taps.path(gradients), seen, sparse, sampled)
             self.tracks[key] = Track(watched, self.taps.signature(variables), accumulation_of(optimizer))
             self.tally.tracks.append(self.tracks[key])
         return self.tracks[key]
@@ -247,7 +249,7 @@ class Watcher:
         if rate is None:
             rate = rates.number(seen[0]) if seen.size else rates.constant_rate(watched.optimizer, self.keras)
         run = self.course if self.fit.model else self.follow(track, rate or 0.0)
-        return Trained(watched.optimizer, watched.variables, rate, watched.path, run)
+        return Trained(watched.optimizer, watched.variables, rate, watched.path, run, watched.sparse)
 
     def follow(self, track: Track, rate: float) -> course.Course:
         """The run of the script's own loop."""

@@ -219,6 +219,7 @@ class Watcher:
         followed = course.follow(
             track.subject.seen, self.session.horizon, options, observed, course.keyed_rate
         )
+        reader.unread += followed.later
         if followed.unread:
             reader.unread.append(f"the learning rate that the loop sets, because {followed.unread}")
         if followed.rates is not None and not followed.by_epoch:

@@ -14,7 +14,8 @@ import numpy as np
 from ..recipe import Horizon, Part
 from . import frames
 from .rehearsal import Rehearsal, Seen
-from .slicing import Cut, Unreadable
+from .scope import Cut
+from .slicing import Unreadable
 
 _FRAMEWORKS = ("jax", "flax", "equinox", "optax", "keras", "tf_keras", "tensorflow")
 _COMPILED_LOOPS = ("jax._src.lax.control_flow.loops", "tensorflow.python.ops.while_v2")
@@ -35,6 +36,8 @@ class Course:
     parts: list[Part] = field(default_factory=list)
     unread: str = ""
     """Why a rate that is set by hand could not be followed."""
+    later: list[str] = field(default_factory=list)
+    """What the loop changes after the first updates, as for `Recipe.unread`."""
 
 
 def running_lines() -> Lines:
@@ -84,12 +87,12 @@ def follow(
             raise Unreadable("the loop's arithmetic does not give the rates that were seen")
     except Unreadable as reason:
         if not cut.setters and len(set(observed)) <= 1:
-            return Course()
+            return Course(later=cut.unread)
         digest = hashlib.sha256("\n".join(sorted(set(cut.setters))).encode()).hexdigest()[:8]
-        parts = [Part("the loop", {"digest of its code": digest} if cut.setters else {})]
-        return Course(parts=parts, unread=str(reason))
+        parts = [Part("the loop", {"digest of its code": digest, **cut.arguments} if cut.setters else {})]
+        return Course(parts=parts, unread=str(reason), later=cut.unread)
 
-    course, starts = Course(), played.epoch_starts
+    course, starts = Course(later=cut.unread), played.epoch_starts
     if played.knows_epoch_length and starts:
         course.calls_per_epoch = starts[1] if len(starts) > 1 else played.updates if played.ended else 0
     if played.ended:

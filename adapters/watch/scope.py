@@ -258,7 +258,7 @@ class Scope:
         if not isinstance(key, str) or key not in self.cut.options:
             return ""
         holder = resolve(node.value, self.names)
-        is_log = "group" not in ast.unparse(node.value) and not _is_group(holder)
+        is_log = not re.search("group|hyperparams", ast.unparse(node.value)) and not _is_group(holder)
         return "" if is_log and holder is not UNRESOLVED else key
 
     def option_set(self, statement: ast.stmt) -> str:
@@ -266,6 +266,8 @@ class Scope:
         if isinstance(statement, ASSIGNMENTS):
             return next(filter(None, map(self._option_in, syntax.targets(statement))), "")
         call = call_of(statement)
+        if call and call.args and method_of(call) == "set_value":
+            return self._option_in(call.args[0])
         return self._option_in(call.func.value) if method_of(call) in _FILLS else ""
 
     def schedulers_stepped(self, statement: ast.stmt) -> list[Any]:

@@ -27,7 +27,7 @@ from .syntax import ASSIGNMENTS, LOOPS, assigned_by, call_of, method_of, overlap
 _LONGEST_RATE_FUNCTION = 20
 """In statements."""
 _CHANGES_THE_RECIPE = re.compile(
-    r"requires_grad_\(|requires_grad = |freeze\w*\(|add_param_group\(|optim\.[A-Z]"
+    r"requires_grad_\(|requires_grad = |trainable = |freeze\w*\(|add_param_group\(|optim\.[A-Z]"
     r"|update_parameters\(|ema\w*\.update\(|update_ema"
 )
 

@@ -243,6 +243,9 @@ def _schedule(
     # Where the curves cannot vouch for a schedule, any change to what it is made of counts.
     if edits or effect or (others and (old.follows_metric or new.follows_metric)):
         said = edits or others
+        if not said and new.schedule:
+            names = list(dict.fromkeys(part.name for part in new.schedule))
+            effect = f"under {summary.listed(names)}, {effect}"
         what = "; ".join(filter(None, [summary.listed(said) if said else "", effect]))
         yield Difference("schedule", what, size, reshapes=True)
     elif others:

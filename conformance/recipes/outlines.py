@@ -59,7 +59,8 @@ def _optimizer_facts(optimizer: StoredOptimizer, recipe: StoredRecipe) -> Iterat
         for name, value in optimizer.options.items()
         if value and name not in ("lr", "weight_decay")
     }
-    text = f"{optimizer.name}({words.settings(on)})" if on else optimizer.name
+    form = "{} with {}" if "(" in optimizer.name else "{}({})"  # an optax chain has brackets of its own
+    text = form.format(optimizer.name, words.settings(on)) if on else optimizer.name
     if optimizer.wrappers:
         text += f" in {words.parts(optimizer.wrappers)}"
     if optimizer.period > 1:
