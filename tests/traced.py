@@ -79,17 +79,24 @@ def main():
     for module in sys.argv[1].split():
         importlib.import_module(module)
     gc.freeze()
-    for file in map(Path, sys.argv[2:]):
-        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as outcome:
-            if not os.fork():
-                signal.alarm(_SECONDS)
-                os.environ[children.JOURNAL] = folder
-                threading.Thread(target=_report, args=[file, outcome]).start()
-                runner.obey()
-            os.wait()
-            journal.undo(folder)
-            outcome.seek(0)
-            file.with_suffix(".read").write_bytes(outcome.read() or pickle.dumps("its process died"))
+    if forked := _fork_for_each(map(Path, sys.argv[2:])):
+        signal.alarm(_SECONDS)
+        threading.Thread(target=_report, args=forked).start()
+        runner.obey()  # outside any loop, which would be taken for one of the script's
+
+
+def _fork_for_each(files):
+    """In each child, returns its script and the file for its outcome."""
+    for file in files:
+        folder = os.environ[children.JOURNAL] = tempfile.mkdtemp()
+        outcome = tempfile.TemporaryFile()  # noqa: SIM115
+        if not os.fork():
+            return file, outcome
+        os.wait()
+        journal.undo(folder)
+        outcome.seek(0)
+        file.with_suffix(".read").write_bytes(outcome.read() or pickle.dumps("its process died"))
+    return None
 
 
 def _report(file, outcome):

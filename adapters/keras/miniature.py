@@ -57,7 +57,7 @@ class KerasMiniature(Factory):
     schedule: Any = None
     """The schedule that the small optimizer follows by itself."""
     sparse: bool = True
-    """Whether the model can have sparse gradients. If not, what the optimizer does with them is no concern."""
+    """Whether the model can have sparse gradients. If not, they are not tried."""
     compiled: dict[Any, Any] = field(default_factory=dict)
 
     def describe(self, adapter: KerasAdapter) -> Info:
