@@ -78,7 +78,8 @@ class MlxRun(Run):
         with tempfile.TemporaryDirectory() as folder:
             file = os.path.join(folder, "state.npz")
             mx.savez(file, **dict(tree_flatten(self.optimizer.state)))
-            state = tree_unflatten(list(mx.load(file).items()))
+            saved: Any = mx.load(file)
+            state = tree_unflatten(list(saved.items()))
             mx.eval(state)  # loading is lazy, and the file is about to go
         self.build(state)
 
@@ -110,7 +111,7 @@ class MlxAdapter(Adapter):
         mx.set_default_device(mx.cpu)  # Apple's GPUs have no float64
 
     def versions(self) -> dict[str, str]:
-        return {"mlx": mx.__version__}
+        return {"mlx": mx.__version__}  # type: ignore[attr-defined, unused-ignore]
 
     def targets(self) -> dict[str, Any]:
         found = members(self.prefix, optim, [""])

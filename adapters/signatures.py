@@ -77,7 +77,7 @@ def required(target: Any) -> list[str]:
     return [name for name, default in options(target).items() if default == REQUIRED]
 
 
-def annotations(target: Any) -> dict[str, set[str]]:
+def type_words(target: Any) -> dict[str, set[str]]:
     """The words of each annotated option's type, in lower case, whether or not it may be None."""
     written = getattr(target.__init__ if inspect.isclass(target) else target, "__annotations__", {})
     return {
@@ -89,7 +89,7 @@ def annotations(target: Any) -> dict[str, set[str]]:
 
 def integers(target: Any) -> list[str]:
     """The options that are annotated as whole numbers."""
-    return [name for name, words in annotations(target).items() if words == {"int"}]
+    return [name for name, words in type_words(target).items() if words == {"int"}]
 
 
 def rate_option(names: Mapping[str, Any]) -> str:

@@ -277,7 +277,7 @@ class TorchRun(Run):
         if ADD_GROUP in self.scenario.call_during and len(self.thetas) > CALL_STEP:
             self.call(ADD_GROUP, "")
         for group in self.optimizer.param_groups:
-            if self.rate in group:  # a resumed run is built with another rate than it had come to
+            if group.get(self.rate):  # a resumed run is built with another rate than it had come to
                 group[self.rate] = group[self.rate] * 2
         for part, state in zip(filter(None, (self.optimizer, self.scheduler)), states):
             part.load_state_dict(state)

@@ -118,8 +118,8 @@ def _conventions(target: Any) -> list[str]:
 
 def _step_lists(target: Any) -> list[str]:
     """The options annotated as a list of steps, apart from `milestones`, which has values of its own."""
-    annotations = signatures.annotations(target)
-    return [name for name, words in annotations.items() if words == {"list", "int"} and name != "milestones"]
+    types = signatures.type_words(target)
+    return [name for name, words in types.items() if words == {"list", "int"} and name != "milestones"]
 
 
 def _length_method(scheduler: Any) -> str:

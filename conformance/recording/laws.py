@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final
 
-HOLDS, BROKEN = "holds", "broken"
+HOLDS: Final = "holds"
+BROKEN: Final = "broken"
 
 LAWS = {
     "finite": "A zero gradient leaves the parameters finite, at the default options.",
