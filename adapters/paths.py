@@ -25,7 +25,7 @@ _NO_XLA = "Compile the model with `jit_compile=False`."
 _OTHER_BACKEND = "Keep to one backend, and expect other results on another."
 
 _WORDS = {
-    "default": _PathWords("in eager execution"),
+    "default": _PathWords("in plain eager execution"),
     "foreach": _PathWords("with `foreach=True`", "Use `foreach=False`.", _GPU_DEFAULT),
     "fused": _PathWords("with `fused=True`", "Use `fused=False`."),
     "compile": _PathWords("under `torch.compile`", "Leave `optimizer.step` out of what you compile."),

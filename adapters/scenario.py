@@ -90,6 +90,10 @@ class Scenario:
     """Puts each tensor in a group with these options, which the constructor is given."""
     backward: bool = False
     """Gradients come from the loop's usual calls at their defaults: `zero_grad()`, then `backward()`."""
+    closure: bool = False
+    """The gradients appear only once the step calls its closure, as under Lightning."""
+    constrained: bool = False
+    """The first tensor has a constraint, which the optimizer is to apply."""
     call_before: list[str] = field(default_factory=list)
     """One of `Info.methods`, to call once the optimizer is built and before its first step."""
     call_during: list[str] = field(default_factory=list)
@@ -213,7 +217,8 @@ class Info:
     """The options that are annotated as whole numbers."""
     events: list[str] = field(default_factory=list)
     """Which of these fields of `Scenario` it can express. A schedule: `tensor_lr`, `second_fit`, `past_end`.
-    An optimizer: `tensor_lr`, `layout`, `refill`, `dtypes`, `complex`, `own_groups`, `backward`."""
+    An optimizer: `tensor_lr`, `layout`, `refill`, `dtypes`, `complex`, `own_groups`, `backward`, `closure`,
+    `constrained`, `changes`."""
     definition: str = ""
     """Where its class is defined, if the framework may offer that under several names."""
     lacks: list[str] = field(default_factory=list)

@@ -5,7 +5,7 @@ import pytest
 from conftest import SGD_TARGETS
 
 import optconform
-from optconform.errors import BadInput
+from optconform.errors import BadInput, CannotMeasure
 from optconform.reports import files
 
 EXAMPLES = {
@@ -75,6 +75,17 @@ def test_assert_follows(handwritten):
         optconform.assert_follows(handwritten.Tutorial, amsgrad="of-raw")
     with pytest.raises(BadInput, match="Choose from: rule-1, rule-2"):
         optconform.assert_follows(handwritten.Tutorial, momentum_rule="2")
+
+
+def test_assert_follows_raises_where_nothing_loads(repository, tmp_path, monkeypatch):
+    site = shutil.copytree(repository / "tests" / "plugin", tmp_path / "site")
+    adapter = site / "toy_adapter.py"
+    broken = "def describe(self, target):\n        1 / (target is Descent)"
+    adapter.write_text(adapter.read_text().replace("def describe(self, target):", broken))
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    with pytest.raises(CannotMeasure, match=r"Could not load toy\.Momentum"):
+        optconform.assert_follows("toy.*", momentum_rule="rule-1")
 
 
 def test_the_family_of_an_optimizer_with_its_own_option_names(handwritten):

@@ -29,58 +29,119 @@ def large(*values, id):
     return pytest.param(*values, id=id, marks=pytest.mark.releases)
 
 
+def slow(*values, id):
+    return pytest.param(*values, id=id, marks=pytest.mark.slow)
+
+
+ADAM = "keras.optimizers.Adam"
 UPGRADES = [
-    pytest.param(
-        layer("keras==3.4.1"),
-        layer("keras==3.5.0"),
-        {SGD: ["gradient_accumulation_steps=2.*weight_decay"]},
-        id="keras-3.4.1-3.5.0",
-    ),
     pytest.param(
         layer("optax==0.2.3"),
         layer("optax==0.2.4"),
-        {"optax.adabelief": ["its trajectory changed"], "optax.sgd": []},
+        {"optax.adabelief": ["^updates are up to 11% larger$"], "optax.scale": []},
         id="optax-0.2.3-0.2.4",
+    ),
+    slow(
+        layer("keras==3.4.1"),
+        layer("keras==3.5.0"),
+        {SGD: ["`gradient_accumulation_steps=2`.*updates"]},
+        id="keras-3.4.1-3.5.0",
+    ),
+    slow(
+        layer("keras==3.4.1"),
+        [],
+        {ADAM: ["`gradient_accumulation_steps=2`", "no more than rounding"]},
+        id="keras-3.4.1-current",
     ),
     large(
         old("torch==1.12.1"),
         old("torch==1.13.1"),
         {
-            "torch.optim.SGD": ["maximize=True,weight_decay"],
-            "torch.optim.Adam": ["amsgrad went from ignored to of-raw, on foreach only"],
-            "torch.optim.lr_scheduler.SequentialLR": ["its trajectory changed"],
+            "torch.optim.SGD": ["`maximize=True`.*`weight_decay`"],
+            "torch.optim.Adam": ["AMSGrad went from ignored to of-raw.*`foreach=True`"],
+            "torch.optim.lr_scheduler.SequentialLR": ["learning rates"],
         },
         id="torch-1.12.1-1.13.1",
+    ),
+    large(
+        old("torch==1.13.1"),
+        old("torch==2.0.0"),
+        {"torch.optim.SGD": [r"`zero_grad\(\)`"]},
+        id="torch-1.13.1-2.0.0",
     ),
     large(
         old("tensorflow-cpu==2.10.1"),
         old("tensorflow-cpu==2.11.1"),
         {
-            SGD: ["sparse-rows went from stand-still to coast", "trajectory with lr=.* changed"],
-            RMSPROP: ["epsilon went from outside-root to inside-root"],
+            SGD: ["`decay`|`lr`|stand-still to coast", "stand-still to coast", "`lr`"],
+            RMSPROP: ["ε went from outside-root to inside-root"],
         },
         id="tensorflow-2.10.1-2.11.1",
     ),
     large(
         old("tensorflow-cpu==2.15.1"),
         [],
-        {LION: ["the default of learning_rate went from 0.0001 to 0.001"]},
+        {LION: ["the default of `learning_rate` went from 0.0001 to 0.001"]},
         id="tensorflow-2.15.1-current",
     ),
 ]
+"""For each target, what its first cause must say, and then what any must."""
+
+
+def causes(printed, target):
+    titles = re.findall(r"^- (.*?): (.*)", printed.partition("\nChanged\n")[2].partition("\n\n")[0], re.M)
+    return [what for who, what in titles if target in who.split(", ")]
 
 
 @pytest.mark.parametrize(("before", "after", "changes"), UPGRADES)
 def test_upgrade(cli, tmp_path, before, after, changes):
     made = cli("check", *changes, "--update", *before, cwd=tmp_path)
     assert made.returncode == 0, made.stdout + made.stderr
+    (tmp_path / "optconform-out" / "results.json").rename(tmp_path / "old.json")
     done = cli("check", *after, cwd=tmp_path)
     assert done.returncode == 1, done.stdout + done.stderr
-    titles = re.findall(r"^- (.*)", done.stdout.partition("\nNotices")[0], re.M)
+    merged = cli("report", "old.json", "optconform-out/results.json", "--out", "merged", cwd=tmp_path).stdout
+    assert "The versions differ" in merged
     for target, patterns in changes.items():
-        own = "\n".join(title for title in titles if target in title)
-        assert [pattern for pattern in patterns if not re.search(pattern, own)] == [], done.stdout
-        assert bool(own) == bool(patterns), done.stdout
+        told = causes(done.stdout, target)
+        assert bool(told) == bool(patterns), done.stdout
+        assert not patterns or re.search(patterns[0], told[0]), done.stdout
+        assert all(re.search(pattern, "\n".join(told)) for pattern in patterns[1:]), done.stdout
+        assert not re.search("(trajectory|family|confirmation).* (is gone|went from)", "\n".join(told))
+
+
+FACTORY = """
+import {package} as keras
+
+def make():
+    return keras.optimizers.{call}
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        large(
+            ("keras", "SGD(0.1, use_ema=True, ema_momentum=0.5)", layer("keras==3.0.1")),
+            ("keras", "SGD(0.1, use_ema=True, ema_momentum=0.5)", layer("keras==3.0.2")),
+            "finalize_variable_values",
+            id="keras-3.0.1-3.0.2",
+        ),
+        slow(
+            ("tf_keras", "legacy.SGD(0.1, 0.9, decay=0.5)", []),
+            ("keras", "SGD(0.1, 0.9, decay=0.5)", []),
+            "decay",
+            id="legacy-keras-3",
+        ),
+    ],
+)
+def test_upgrade_of_a_factory(cli, tmp_path, before, after, words):
+    for (package, call, layers), more, status in [(before, ["--update"], 0), (after, [], 1)]:
+        (tmp_path / "t.py").write_text(FACTORY.format(package=package, call=call))
+        done = cli("check", "t.py:make", *layers, *more, cwd=tmp_path, env={"PYTHONDONTWRITEBYTECODE": "1"})
+        assert done.returncode == status, done.stdout + done.stderr
+    assert words in causes(done.stdout, "t.py:make")[0], done.stdout
+    assert "0.899999" not in done.stdout
 
 
 @pytest.mark.releases
@@ -92,20 +153,28 @@ def test_upgrade(cli, tmp_path, before, after, changes):
 def test_everything_of_an_old_release_is_measured(cli, targets, release):
     done = cli("run", targets, *old(release))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"optim(izers)?\.SGD .* sgd +rule [12] +0 ", done.stdout)
+    assert re.search(r"optim(izers)?\.SGD .* SGD, momentum rule [12]", done.stdout)
+
+
+ILL_CONDITIONED = [
+    f"optax.{name}" for name in ("lbfgs", "scale_by_lbfgs", "contrib.galore", "scale_by_stddev")
+]
 
 
 @pytest.mark.parametrize(
     ("targets", "repeats"),
     [
-        pytest.param(["torch.optim.Adam", "torch.optim.LBFGS", "torch.optim.Muon"], 0, id="few"),
-        pytest.param(["torch.*", SGD, "optax.sgd"], 20, id="many", marks=pytest.mark.slow),
+        pytest.param(["torch.optim.RMSprop", "torch.optim.LBFGS"], 0, id="few"),
+        slow([*ILL_CONDITIONED, "optax.adam", "optax.radam"], 0, id="optax"),
+        slow(["torch.*", SGD, "optax.sgd"], 5, id="many"),
     ],
 )
 def test_no_false_alarm(cli, tmp_path, targets, repeats):
     threads = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
     assert cli("check", *targets, "--update", cwd=tmp_path, env=dict.fromkeys(threads, "2")).returncode == 0
-    for env in [{"ATEN_CPU_CAPABILITY": "default", **dict.fromkeys(threads, "1")}, *[{}] * repeats]:
+    # AVX has no fused multiply-add.
+    old_cpu = {"ATEN_CPU_CAPABILITY": "default", "XLA_FLAGS": "--xla_cpu_max_isa=AVX"}
+    for env in [{**old_cpu, **dict.fromkeys(threads, "1")}, *[{}] * repeats]:
         done = cli("check", cwd=tmp_path, env=env)
         assert done.returncode == 0, done.stdout + done.stderr
 

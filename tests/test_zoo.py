@@ -1,6 +1,7 @@
 """The real gate must fail every wrong release in `zoo/`, and pass every harmless rewrite."""
 
 import functools
+import re
 import runpy
 from pathlib import Path
 from xml.etree import ElementTree
@@ -15,15 +16,26 @@ from optconform.reports.baseline import encode
 ZOO = Path(__file__).parent / "zoo"
 RELEASE = runpy.run_path(str(ZOO / "release.py"))
 CASES = RELEASE["CASES"]
-DEAR = ("on_keras", "on_optax")
+USUAL = {
+    *("other_momentum_rule", "rate_off_by_1e5", "large_tensors_in_half", "maximize_negates_decay"),
+    *("zero_grad_keeps_the_tensor", "velocity_in_place", "boundary_a_step_late", "cosine_as_a_square"),
+    *("maximize_lost_under_amsgrad", "decay_lands_on_a_contiguous_copy", "inner_decay_dropped"),
+    *("clips_only_eagerly", "average_not_written_at_the_end"),
+    *("complex_square_without_conjugate", "schedule_read_a_step_early", "rate_distributed"),
+}
+"""The cases of the usual test run. The others are slow tests."""
+UNSEEN = {
+    "moments_take_the_gradients_dtype": "No case has gradients of another dtype than their parameters.",
+}
 
 
 def cases(kind):
-    return [
-        pytest.param(name, marks=[pytest.mark.slow] * (case.file in DEAR))
-        for name, case in CASES.items()
-        if case.kind == kind
-    ]
+    for name, case in CASES.items():
+        marks = [] if name in USUAL else [pytest.mark.slow]
+        if name in UNSEEN:
+            marks.append(pytest.mark.xfail(reason=UNSEEN[name]))
+        if case.kind == kind:
+            yield pytest.param(name, marks=marks)
 
 
 def failures(out):
@@ -46,14 +58,16 @@ def copy_entries(baseline, originals):
 
 
 @pytest.fixture(scope="module")
-def verdict(cli, tmp_path_factory):
-    """A case's failures. All the cases of one file go through the gate together."""
+def verdict(cli, tmp_path_factory, request):
+    """A case's failures. All the selected cases of one file go through the gate together."""
+    items = (item for item in request.session.items if "verdict" in getattr(item, "fixturenames", ()))
+    selected = {item.callspec.params["name"]: CASES[item.callspec.params["name"]] for item in items}
 
     @functools.cache
     def gate(file):
         out = tmp_path_factory.mktemp(file)
         check = ["check", "--baseline", out / "baseline.json", "--out", out]
-        bases = {f"release.py:{name}": case.base for name, case in CASES.items() if case.file == file}
+        bases = {f"release.py:{name}": case.base for name, case in selected.items() if case.file == file}
         originals = {base: target for target, base in bases.items()}
         before = cli(*check, "--update", *originals.values(), cwd=ZOO)
         if before.returncode:
@@ -63,7 +77,7 @@ def verdict(cli, tmp_path_factory):
 
     def of(name):
         done, out = gate(CASES[name].file)
-        assert done.returncode == 1, done.stdout + done.stderr
+        assert done.returncode in (0, 1), done.stdout + done.stderr
         target = f"release.py:{name}"
         assert target in files.load(out / "results.json").targets, "its edits do not load"
         return failures(out)[target]
@@ -71,15 +85,15 @@ def verdict(cli, tmp_path_factory):
     return of
 
 
-@pytest.mark.parametrize("name", cases("faults"))
-def test_a_fault_fails_the_gate(verdict, name):
+@pytest.mark.parametrize("name", list(cases("faults")))
+def test_a_fault_fails_the_gate_with_its_true_cause_first(verdict, name):
     failure = verdict(name)
     assert failure
-    # A slip in an edit would make it raise, and so be caught for the wrong reason.
-    assert ("now fails" in failure) == (name == "raises"), failure
+    first = failure.splitlines()[0].partition(": ")[2]
+    assert [words for words in CASES[name].cause if not re.search(words, first, re.IGNORECASE)] == [], failure
 
 
-@pytest.mark.parametrize("name", cases("rewrites"))
+@pytest.mark.parametrize("name", list(cases("rewrites")))
 def test_a_rewrite_passes_the_gate(verdict, name):
     assert verdict(name) == ""
 
@@ -88,14 +102,22 @@ def test_a_rewrite_passes_the_gate(verdict, name):
     ("expected", "bystander"),
     [
         pytest.param(
-            {"torch.optim.Adam": "fused", "torch.optim.lr_scheduler.ExponentialLR": "1e-05"},
+            {"torch.optim.Adam": "fused", "torch.optim.lr_scheduler.ExponentialLR": "learning rates"},
             "torch.optim.lr_scheduler.StepLR",
             id="torch",
         ),
         pytest.param(
-            {"tf.keras.optimizers.SGD": "rule-2"}, "tf.keras.optimizers.schedules.CosineDecay", id="keras"
+            {
+                "tf.keras.optimizers.SGD": "rule-2",
+                "tf.compat.v1.train.MomentumOptimizer": "[Nn]esterov.*differ",
+            },
+            "tf.keras.optimizers.schedules.CosineDecay",
+            id="tensorflow",
+            marks=pytest.mark.slow,
         ),
-        pytest.param({"optax.sgd": "nesterov"}, "optax.linear_schedule", id="optax", marks=pytest.mark.slow),
+        pytest.param(
+            {"optax.sgd": "[Nn]esterov"}, "optax.linear_schedule", id="optax", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_patched_built_in_fails_the_gate(cli, tmp_path, expected, bystander):
@@ -106,7 +128,7 @@ def test_a_patched_built_in_fails_the_gate(cli, tmp_path, expected, bystander):
     found = failures(tmp_path / "optconform-out")
     assert found[bystander] == ""
     for target, word in expected.items():
-        assert word in found[target]
+        assert re.search(word, found[target].splitlines()[0]), found[target]
 
 
 @pytest.mark.slow

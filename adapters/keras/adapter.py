@@ -104,7 +104,7 @@ class KerasAdapter(Adapter):
             resumes,
             stand_ins,
             rate=signatures.rate_option(options),
-            events=["dtypes"],
+            events=["dtypes", "constrained"],
             definition=f"{target.__module__}.{target.__qualname__}",
             methods=signatures.methods(target),
             inner=signatures.inner_options(target, stand_ins, INNER, self.keras.optimizers.SGD),

@@ -62,6 +62,10 @@ class KerasRun(Run):
             self.write(tensors)
         else:
             self.params = [self.variable(t, f"p{i}", self.dtypes[i]) for i, t in enumerate(tensors)]
+        if scenario.constrained:
+            # Keras 2 lets only a variable's constructor set it.
+            name = "constraint" if self.adapter.is_keras_3 else "_constraint"
+            setattr(self.params[0], name, self.keras.constraints.MaxNorm(0.25))
         rate = self.adapter.table(scenario.lr) if scenario.scheduled else None
         flat = signatures.with_inner(signatures.with_rate(self.target, scenario, rate), INNER)
         namespace = {"keras": self.keras, "inner": scenario.inner}
@@ -106,11 +110,10 @@ class KerasRun(Run):
         return True
 
     def call(self, method: str, argument: str) -> None:
-        # Ahead of a run, a method picks some parameters out. During one, it acts on all.
-        params = self.params if self.thetas else self.params[:1]
+        given = self.params[::-1]
         if argument in signatures.NAME_LISTS:
-            params = [param.name.partition(":")[0] for param in params]
-        getattr(self.inner, method)(**{argument: params} if argument else {})
+            given = ["0"]  # a part of the first parameter's name, as "bias" is in a model
+        getattr(self.inner, method)(**{argument: given} if argument else {})
 
     def read(self) -> list[np.ndarray]:
         return [self.keras.ops.convert_to_numpy(param) for param in self.params]

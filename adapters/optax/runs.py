@@ -144,6 +144,10 @@ class OptaxRun(Run):
 
     def jump(self, steps: int) -> None:
         def jumped(path: Any, leaf: Any) -> Any:
-            return leaf + steps if getattr(path[-1], "name", "") == "count" else leaf
+            # In a plain tuple or dict, a counter is known only by being a whole number.
+            is_whole_number = jnp.ndim(leaf) == 0 and jnp.issubdtype(jnp.result_type(leaf), jnp.signedinteger)
+            name = getattr(path[-1], "name", None) if path else None
+            is_counter = name == "count" or (name is None and is_whole_number)
+            return leaf + jnp.asarray(steps).astype(jnp.result_type(leaf)) if is_counter else leaf
 
         self.state = jax.tree_util.tree_map_with_path(jumped, self.state)

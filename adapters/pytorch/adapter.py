@@ -107,7 +107,17 @@ class TorchAdapter(Adapter):
             conventions=conventions.names(target),
             groups=_has_groups(target, options, rate),
             rate=rate,
-            events=["tensor_lr", "layout", "refill", "dtypes", "complex", "own_groups", "backward"],
+            events=[
+                "tensor_lr",
+                "layout",
+                "refill",
+                "dtypes",
+                "complex",
+                "own_groups",
+                "backward",
+                "closure",
+                "changes",
+            ],
             methods=[*signatures.methods(target), [ADD_GROUP, ""]],
             inner=conventions.inner_options(target),
         )

@@ -31,7 +31,7 @@ PATHS: dict[str, dict[str, bool]] = {
 }
 CUDA_PATHS = ("cuda", "cuda-single", "cuda-fused")
 ADD_GROUP = "add_param_group"
-"""As an event, it is given the last tensor, which the constructor then is not."""
+"""As an event, it is given the last tensor, which the constructor then is not, with options of its own."""
 _LOSS_SCALE = 8.0
 
 
@@ -102,7 +102,8 @@ class TorchRun(Run):
 
     def call(self, method: str, argument: str) -> None:
         if method == ADD_GROUP:
-            self.optimizer.add_param_group({"params": self.params[-1:]})
+            own = {name: value / 2 for name, value in self.optimizer.defaults.items() if type(value) is float}
+            self.optimizer.add_param_group({"params": self.params[-1:], **own})
         else:
             getattr(self.optimizer, method)(**{argument: self.params} if argument else {})
 
@@ -136,6 +137,8 @@ class TorchRun(Run):
 
     def step(self, gradients: list[Any]) -> None:
         scale = float(self.scaler.scale(torch.ones((), device=self.device))) if self.scaler else 1
+        if self.scenario.closure and not self.needs_closure:
+            return self.step_with_closure(gradients)
         if self.scenario.backward:
             self.backward(gradients, scale)
         else:
@@ -149,6 +152,15 @@ class TorchRun(Run):
             else:
                 (self.compiled or self.optimizer.step)()
                 self.altered = self.altered or not all(torch.equal(now, then) for now, then in given)
+
+    def step_with_closure(self, gradients: list[Any]) -> None:
+        def closure() -> Any:
+            self.give(gradients, 1)
+            return torch.ones(())
+
+        for param in self.params:
+            param.grad = None
+        self.optimizer.step(closure=closure)
 
     def give(self, gradients: list[Any], scale: float) -> None:
         """Sets each parameter's `grad`."""

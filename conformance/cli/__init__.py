@@ -34,8 +34,8 @@ def commands() -> None:
     """Measures which update rule an optimizer follows, and fails CI when a release changes it.
 
     A TARGET is a training script ("python train.py --lr 0.1"), a dotted name (torch.optim.SGD), a glob over
-    those ('tf.keras.*') or over a module ('timm.optim:*'), your own file.py:name or module:name, or the path of
-    a simpleNN sgd.m.
+    those ('tf.keras.*') or over a module ('timm.optim:*'), your own file.py:name or module:name, or a
+    simpleNN sgd.m.
 
     Exit status: 0 fine; 1 behaviour changed, no port matches, or two recipes differ; 2 bad usage or input;
     3 something could not be loaded or finished.

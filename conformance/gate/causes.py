@@ -15,9 +15,10 @@ from msgspec.structs import replace
 from optconform.adapters import paths
 from optconform.adapters.scenario import RATE_NAMES
 from optconform.probing.roles import ALIASES
+from optconform.recording import laws_causes
 from optconform.reference.traits import TRAITS
-from optconform.reports import summary
-from optconform.reports.model import Cause, Change, Finding, Results
+from optconform.reports import phrases, summary
+from optconform.reports.model import LAW, Cause, Change, Finding, Results
 
 from . import wording
 from .agreement import plainness
@@ -130,7 +131,7 @@ def _of_target(
         if home:
             home.changes.append(change)
         else:
-            groups.append(_of_evidence(change, changes))
+            groups.append(_of_evidence(change, changes, sides))
     return groups
 
 
@@ -139,7 +140,7 @@ def _is_named(change: Change) -> bool:
     finding = change.finding
     if finding.kind == "default":
         return True
-    if finding.kind in ("recording", "confirmation", "family") or change.kind != "changed":
+    if finding.kind in ("recording", "confirmation", "family", LAW) or change.kind != "changed":
         return False
     return all(side.status == "identified" for side in (change.old, change.new) if side)
 
@@ -242,17 +243,29 @@ def _accounts_for(each: _Group, change: Change) -> bool:
     """Whether a probe that fits no more, or fits again, is only another sign of this cause."""
     if change.kind == "gone":  # the probes of a family stop with its first
         return each.changes[0].finding.kind != "default" or len(each.changes) > 1
+    if change.finding.kind == LAW:
+        return each.changes[0].finding.kind != LAW and _is_present(each, change)
     if (change.kind == "raises") != (each.changes[0].kind == "raises") or not _is_present(each, change):
         return False
     # A probe's gap grows over its steps, so even a small cause can account for it.
     return each.size >= ROUNDING or change.size < 1e3 * ROUNDING
 
 
-def _of_evidence(change: Change, all_changes: Sequence[Change]) -> _Group:
+def _of_evidence(change: Change, all_changes: Sequence[Change], sides: Sides) -> _Group:
     finding = change.finding
+    if finding.kind == LAW:
+        broken = laws_causes.causes(replace(sides.new, findings=[finding]))
+        if broken and change.new:
+            return _Group([change], "", broken[0].what, size=broken[0].size)
+        return _Group([change], "", f"the law `{finding.case.name}`: {change.sentence}", size=change.size)
     here = {other.finding.path for other in all_changes if other.finding.question == finding.question}
+    is_confined = any(
+        (other.target, other.question) == (finding.target, finding.question) and other.path not in here
+        for other in sides.unchanged
+    )
     when = wording.joined(wording.situation_of(finding).when, wording.of_dtypes([change]))
-    return _Group([change], when, "" if change.effect else change.sentence, change.effect, change.size, here)
+    says = "" if change.effect else f"{phrases.subject(finding.kind)}: {change.sentence}"
+    return _Group([change], when, says, change.effect, change.size, here if is_confined else set())
 
 
 def _cause(same: Sequence[_Group], sides: Sides, waiver: str) -> Cause:

@@ -19,8 +19,9 @@ because another option may hide a fault."""
 _PLAIN_MISS = 1.5
 """The same for a case with at most `_PLAIN` options and events, in which little could hide one."""
 _PLAIN = 4
-_COSTS = {"on": 0.6, "event": 0.6, "is": 0.7, "event-is": 0.7, "off": 0.9, "unset": 1.0}
-"""What each term of a condition must earn, so that the simplest that fits is taken."""
+_COSTS = {"on": 0.6, "event": 0.6, "is": 0.7, "event-is": 0.7, "off": 1.6, "unset": 2.5}
+"""What each term of a condition must earn, so that the simplest that fits is taken. What a case
+lacks must earn more, because a condition that is too narrow tells affected users that they are safe."""
 _APART = 10
 """Changes that are this many times as large as all the others may have a cause of their own."""
 _MOST_CLUSTERS = 6

@@ -81,6 +81,9 @@ _HAPPENINGS = [
     _Happening("gradients", {"zero-gradient": True}, "edge"),
     _Happening("loop", {"default-calls": True}, field="backward", kinds=_ANY),
     _Happening("loop", {"refilled": True}, field="refill", kinds=_ANY),
+    _Happening("loop", {"closure": True}, field="closure"),
+    _Happening("constrained", {"constrained": True}, field="constrained", slow_to_trace=True),
+    _Happening("zero-parameters", {"zero-parameters": True}, "alone"),
     _Happening("loss-scaling", {"loss-scaling": True}, unless="overflows", slow_to_trace=True),
     _Happening("late", {"late": True}, kinds=_ANY),
     _Happening("tensor-rate", {"tensor-rate": True}, field="tensor_lr", kinds=("optimizer", "schedule")),
@@ -90,6 +93,7 @@ _HAPPENINGS = [
 _CLASHES: list[tuple[dict[str, Any], dict[str, Any]]] = [
     ({"late": True}, {"varying-rate": "scheduler"}),  # the schedule is a table of a few steps
     ({"tensor-rate": True}, {"varying-rate": "scheduler"}),
+    ({"closure": True}, {"loss-scaling": True}),
     ({"sparse": "rows"}, {"memory": "gradients"}),
     ({"sparse": "repeats"}, {"memory": "gradients"}),
 ]
@@ -139,14 +143,17 @@ def _event_choices(stage: Stage) -> Iterator[Choice]:
     if info.kind == "optimizer" and info.rate:
         yield Choice("varying-rate", events={"varying-rate": True})
         yield Choice("varying-rate", events={"varying-rate": "scheduler"})
+    own = [[name, options.values(info, name)[0]] for name in options.numeric(info)]
+    varying = [pair for pair in own if pair[0] != info.rate]
+    if varying and "changes" in info.events:
+        yield Choice("varying", events={"varying-all": varying}, slow_to_trace=True)
     if info.groups and not stage.sparse_only:
         yield Choice("tensors", events={"tensors": "many"}, grade="alone")
-        own = [[name, options.values(info, name)[0]] for name in options.numeric(info)]
-        for factor, each in [("group", own), ("varying", [pair for pair in own if pair[0] != info.rate])]:
-            # All the options together meet every other choice. Each by itself says which is at fault.
-            yield from (Choice(factor, events={factor: pair}, grade="alone") for pair in each)
-            if each:
-                yield Choice(factor, events={f"{factor}-all": each})
+        if own:
+            yield Choice("group", events={"group-all": own})
+        # All the options together meet every other choice. Each by itself says which is at fault.
+        yield from (Choice("group", events={"group": pair}, grade="alone") for pair in own)
+        yield from (Choice("varying", events={"varying": pair}, grade="alone") for pair in varying)
 
 
 def needs(all_choices: Sequence[Choice], choice: Choice) -> list[int]:

@@ -53,7 +53,7 @@ class Recorder:
         Another CPU rounds otherwise, so such a step would raise a false alarm there.
         """
         stored, scenario = played.recording, played.scenario
-        if not stored or stored.holds not in ("parameters", "lanes") or scenario.dtype in tolerance.HALF:
+        if not stored or stored.holds == "rates" or stored.stride > 1 or scenario.dtype in tolerance.HALF:
             return played
         twin = tolerance.nudged(scenario)
         # A resume changes nothing as a rule, and without it a compiled step need not be traced again.

@@ -80,6 +80,8 @@ def _with_steps(case: Case, stage: Stage, fields: dict[str, Any]) -> Scenario:
         lanes = inputs.lanes(shapes, 3) % 6
         size = int(lanes.max()) + 1
     gradients, thetas = _gradients(events, steps, size, lanes is None), scripted_parameters(steps, size)
+    if "zero-parameters" in events:
+        thetas = np.zeros_like(thetas)
 
     if stage.sparse_only:
         fields = EVENTS["sparse"].fields("rows", steps) | fields

@@ -45,7 +45,7 @@ def recording(
         largest_move = np.where(np.isfinite(rows), np.abs(rows - before), 0).max(axis=1)
         bound = tolerance * (largest_move + np.abs(before).max(axis=1))
         bound += _condition(scenario, chosen) * _FLOAT32 * largest_move
-        if stride > 1:
+        if stride > 1 or not before.any():
             holds, rows = "updates", rows - before
 
     table = np.column_stack([rows, bound])

@@ -103,6 +103,32 @@ class Unpublished(Base):
         p.sub_((mean + group["trust"] * g) / surprise, alpha=group["lr"])
 
 
+class Doubling:
+    """A wrapper that doubles the gradients of the optimizer that it is given."""
+
+    def __init__(self, optimizer, factor=2.0):
+        self.optimizer, self.factor, self.param_groups = optimizer, factor, optimizer.param_groups
+        self.state, self.defaults = optimizer.state, optimizer.defaults
+
+    def step(self, closure=None):
+        if closure:
+            closure()
+        for group in self.param_groups:
+            for p in group["params"]:
+                p.grad = None if p.grad is None else p.grad * self.factor
+        self.optimizer.step()
+
+    def zero_grad(self):
+        self.optimizer.zero_grad()
+
+    def state_dict(self):
+        return self.optimizer.state_dict()
+
+    def load_state_dict(self, saved):
+        self.optimizer.load_state_dict(saved)
+        self.param_groups = self.optimizer.param_groups
+
+
 class Cosine(LRScheduler):
     def __init__(self, optimizer, T_max, eta_min=0.0, last_epoch=-1):
         self.T_max, self.eta_min = T_max, eta_min

@@ -27,6 +27,17 @@ def sgd_follows_rule_2(module):
     step, module.SGD.update_step = module.SGD.update_step, update_step
 
 
+def momentum_ignores_nesterov(module):
+    build = module.MomentumOptimizer.__init__
+
+    @functools.wraps(build)
+    def without_nesterov(self, *args, **options):
+        build(self, *args, **options)
+        self._use_nesterov = False
+
+    module.MomentumOptimizer.__init__ = without_nesterov
+
+
 def sgd_drops_nesterov(module):
     sgd = module.sgd
     module.sgd = functools.wraps(sgd)(lambda *args, **options: sgd(*args, **{**options, "nesterov": False}))
@@ -36,6 +47,7 @@ PATCHES = {
     "torch.optim.adam": fused_adam_doubles_eps,
     "torch.optim.lr_scheduler": exponential_has_a_floor,
     "keras.src.optimizers.sgd": sgd_follows_rule_2,
+    "tensorflow.python.training.momentum": momentum_ignores_nesterov,
     "optax._src.alias": sgd_drops_nesterov,
 }
 
