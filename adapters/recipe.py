@@ -134,6 +134,7 @@ MistakeKind = Literal[
     "left-out",
     "stale-tensors",
     "never-cleared",
+    "eval-mode",
     "scheduler-first",
     "clipped-while-scaled",
     "scheduler-never-stepped",

@@ -274,10 +274,17 @@ for step in range(500):
 """
 )
 EDITS = [
+    (EPOCHS, "    model.train()\n", "    model.eval()\n", "Classifier is trained in eval mode"),
+    (
+        BARE,
+        "    progress =",
+        "    if step > 5500:\n        return 0\n    progress =",
+        "in steps 5,001 to 6,000",
+    ),
     (PHASES, "optimizer, 7", "optimizer, 8", "`step_size` went from 7 to 8; the learning rate is"),
     (PHASES, "epoch == 10", "epoch == 12", "`model[0].requires_grad_(False)` changes once `epoch == 12`"),
     (CALLBACK, "epoch == 30", "epoch == 40", "the code that sets the learning rate changed"),
-    (IN_TURN, "/ 100", "/ 200", "Adam 2: the learning rate is"),
+    (IN_TURN, "/ 100", "/ 200", "Adam 2: under the loop, the learning rate is 50%"),
     (EPOCHS, "        average.update_parameters(model)\n", "", "`each_update` went from True to False"),
     (BARE, "args.steps - args.warmup)", "2 * args.steps)", "the learning rate is"),
     (BARE, "default=2_000", "default=1_000", "`args.warmup` went from 2,000 to 1,000"),

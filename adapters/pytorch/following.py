@@ -141,11 +141,12 @@ def _rehearse(track: Track, births: Births, horizon: Horizon, cut: Cut) -> Follo
     moves = [np.flatnonzero(np.diff(values)) + 1 for own in series.values() for values in own.values()]
     within_epochs = not starts or any(len(np.setdiff1d(steps, starts)) for steps in moves)
     advances: Any = "update"
-    if (not any(map(len, moves)) and not track.schedulers) or (
-        len(idle) == len(track.schedulers) and not any(map(len, moves))
-    ):
+    counts_updates = bool(by_update) or (
+        not rehearsal.sets_by_epoch and (any(_paces(track)) or rehearsal.reads_the_step)
+    )
+    if len(idle) == len(track.schedulers) and not any(map(len, moves)):
         advances = "never"
-    elif not within_epochs and (rehearsal.sets_by_epoch or len(starts) < played.updates) and not by_update:
+    elif not within_epochs and not counts_updates:
         advances, followed.series = "epoch", clockwork.series(starts)
     elif track.accumulation > 1 and track.accumulation in _paces(track):
         advances = "micro-batch"

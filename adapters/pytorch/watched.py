@@ -35,6 +35,11 @@ def reading(watcher: Watcher, places: list[frames.Place]) -> Reading:
 
     unread: list[str] = []
     mistakes = list(_stale(tracks, found, trained))
+    mistakes += [
+        Mistake("eval-mode", type(model).__name__)
+        for model in models
+        if _is_switched_off(model, tracks, trained)
+    ]
     optimizers, miniatures, runs = [], [], []
     leader = next(track for track in tracks if track.updates)
     for track in tracks:
@@ -128,6 +133,15 @@ def _stale(tracks: Sequence[Track], found: Inventory, trained: set[int]) -> Iter
         ]
         if stale:
             yield Mistake("stale-tensors", type(track.optimizer).__name__, found.indices(stale))
+
+
+def _is_switched_off(model: Any, tracks: Sequence[Track], trained: set[int]) -> bool:
+    """Whether a whole model is in eval mode, where that matters. Two models may take turns at it."""
+    modules = list(model.modules())
+    drops = any(type(m).__name__.startswith("Dropout") and getattr(m, "p", 0) for m in modules)
+    matters = drops or any(getattr(module, "track_running_stats", False) for module in modules)
+    learns = len(tracks) == 1 and any(id(param) in trained for param in model.parameters())
+    return matters and learns and not any(module.training for module in modules)
 
 
 def _loop_mistakes(track: Track, followed: Followed) -> Iterator[Mistake]:

@@ -92,11 +92,14 @@ def part_of(scheduler: Any, births: Births) -> Part:
     arguments = plain_items(given)
     if isinstance(floors := given.get("min_lr"), list) and len(set(floors)) == 1:
         arguments["min_lr"] = floors[0]  # it keeps one for each group
+    name = type(scheduler).__name__
     for value in given.values():
         for function in value[:4] if isinstance(value, (list, tuple)) else [value]:
             if callable(function) and not isinstance(function, torch.nn.Module):
                 arguments = {**constants_of(function), **arguments}
-    return Part(type(scheduler).__name__, arguments)
+                called = getattr(getattr(function, "func", function), "__name__", "<lambda>")
+                name = type(scheduler).__name__ + ("" if called == "<lambda>" else f" of {called}")
+    return Part(name, arguments)
 
 
 def stated_end(scheduler: Any, births: Births) -> int:

@@ -91,6 +91,16 @@ class Rehearsal:
         """Whether all that sets the rate stands outside the innermost loop."""
         return self.cut.loops > 1 and all(depth < self.cut.loops for depth in self.cut.depths)
 
+    @property
+    def reads_the_step(self) -> bool:
+        """Whether a rate is computed from a number that changes at every update."""
+
+        def always_moves(piece: Slice, variable: str) -> bool:
+            values = [numbers.get(piece.code, {}).get(variable) for numbers in self.seen.numbers]
+            return all(then != now for then, now in zip(values, values[1:]))
+
+        return any(always_moves(piece, variable) for piece in self.cut.slices for variable in piece.for_rate)
+
     def play(
         self, rewind: Callable[[], None], on_update: Callable[[int], None], on_epoch: Callable[[], None]
     ) -> Played:

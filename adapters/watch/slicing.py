@@ -28,7 +28,7 @@ _LONGEST_RATE_FUNCTION = 20
 """In statements."""
 _CHANGES_THE_RECIPE = re.compile(
     r"requires_grad_\(|requires_grad = |trainable = |freeze\w*\(|add_param_group\(|optim\.[A-Z]"
-    r"|update_parameters\(|ema\w*\.update\(|update_ema"
+    r"|update_parameters\(|ema\w*\.(update|step)\(|update_ema|lerp_\("
 )
 
 

@@ -8,14 +8,11 @@ from typing import Any
 
 from optconform.adapters.recipe import CODE
 from optconform.reports import summary
-from optconform.reports.recipe import Point, StoredOptimizer, StoredPart, StoredRecipe, StoredTensors
+from optconform.reports.recipe import StoredOptimizer, StoredPart, StoredRecipe, StoredTensors
 
 from . import names, outlines, words
+from .curves import TOLERANCE, percent, widest_gap
 
-_TOLERANCE = 2e-6
-"""Relative. Schedules and options may be held in float32, and averages' decays are measured."""
-_FLOOR = 1e-6
-"""Of a curve's peak: what a few float32 operations can lose."""
 _WHOLE = 1.0
 _MOST_APART = 3
 """If an option changed in more ways than this, as layer-wise rates do, they are told as one."""
@@ -65,7 +62,7 @@ def same(old: Any, new: Any) -> bool:
         return len(old) == len(new) and all(map(same, old, new))
     if isinstance(old, int | float) and isinstance(new, int | float):
         both_whole = isinstance(old, int) and isinstance(new, int)
-        return old == new if both_whole else math.isclose(old, new, rel_tol=_TOLERANCE / 4)
+        return old == new if both_whole else math.isclose(old, new, rel_tol=TOLERANCE / 4)
     return bool(old == new or (not old and not new))
 
 
@@ -230,13 +227,12 @@ def _schedule(
     if words.unit(old) == words.unit(new) or not old.curves or not new.curves:
         for (option, was, now), tensors in curves.items():
             before, after = (None if i is None else side.curves[i] for side, i in ((old, was), (new, now)))
-            if gap := _widest_gap(before, after):
+            if gap := widest_gap(before, after):
                 size, a, b, when = gap
                 unit = words.unit(new if new.curves else old)
-                shares = f"{_percent(b, a)} of its peak, not {_percent(a, b)}"
-                effects.append(
-                    (size, f"{words.option(option)} is {shares}, {when.format(unit)}{_on(tensors, total)}")
-                )
+                shares = f"{percent(b, a)} of its peak, not {percent(a, b)}"
+                said = f"{words.option(option)} is {shares}, {when.replace('{}', unit)}"
+                effects.append((size, said + _on(tensors, total)))
     elif not edits:
         edits.append(f"the schedule went by {words.unit(old)}, and now goes by {words.unit(new)}")
     size, effect = max(effects, default=(0.0, ""))
@@ -247,48 +243,11 @@ def _schedule(
             names = list(dict.fromkeys(part.name for part in new.schedule))
             effect = f"under {summary.listed(names)}, {effect}"
         what = "; ".join(filter(None, [summary.listed(said) if said else "", effect]))
+        if not said and new.schedule:
+            what = f"under {summary.listed(part.name for part in new.schedule)}, {what}"
         yield Difference("schedule", what, size, reshapes=True)
     elif others:
         yield Difference("schedule", f"{summary.listed(others)}, with the same learning rates", fails=False)
-
-
-def _percent(share: float | None, other: float | None) -> str:
-    """With as many digits as it takes to tell it from `other`."""
-    if share is None:
-        return "NaN"
-    digits = next((n for n in range(2, 8) if f"{100 * share:.{n}g}" != f"{100 * (other or 0):.{n}g}"), 7)
-    return f"{float(f'{100 * share:.{digits}g}'):.7g}%" if share else "0"
-
-
-def _widest_gap(
-    old: Sequence[Point] | None, new: Sequence[Point] | None
-) -> tuple[float, float | None, float | None, str] | None:
-    """The size of a change between two curves, the two values, and where. None stands for a constant."""
-    flat = [Point(point.step, 1.0, 1.0) for point in old or new or ()]
-    then = {point.step: (start, point) for start, point in _stretches(old or flat)}
-    at_steps, between = [], []
-    for start, now in _stretches(new or flat):
-        if now.step in then:
-            first, was = then[now.step]
-            at_steps.append((was.value, now.value, f"at {{}} {now.step:,}"))
-            if first == start:
-                between.append((was.mean, now.mean, f"on average over {{}}s {start:,} to {now.step:,}"))
-    for candidates in (at_steps, between):
-        gaps = [(_distance(a, b), a, b, when) for a, b, when in candidates]
-        if differing := [gap for gap in gaps if gap[0] > _FLOOR + _TOLERANCE * abs(gap[1] or 0)]:
-            distance, a, b, when = max(differing, key=lambda gap: round(gap[0], 6))
-            return distance / max(abs(a or 0), abs(b or 0), _FLOOR), a, b, when
-    return None
-
-
-def _stretches(curve: Sequence[Point]) -> Iterator[tuple[int, Point]]:
-    return zip([0, *(point.step + 1 for point in curve)], curve, strict=False)
-
-
-def _distance(old: float | None, new: float | None) -> float:
-    if old is None or new is None:
-        return 0.0 if old is new else math.inf
-    return abs(new - old)
 
 
 def _parts(old: Sequence[StoredPart], new: Sequence[StoredPart], whole: str) -> tuple[list[str], list[str]]:
@@ -299,7 +258,7 @@ def _parts(old: Sequence[StoredPart], new: Sequence[StoredPart], whole: str) -> 
     for was, now in zip(old, new, strict=True):
         for name in dict.fromkeys([*now.arguments, *was.arguments]):
             a, b = was.arguments.get(name), now.arguments.get(name)
-            if same(a, b) or (name == "decay" and _relative(a, b) and _relative(a, b) < _TOLERANCE):
+            if same(a, b) or (name == "decay" and _relative(a, b) and _relative(a, b) < TOLERANCE):
                 continue
             if name == CODE and a and b:
                 edits.append("the code that sets the learning rate changed")

@@ -111,7 +111,7 @@ def _parts(parts: Iterable[Part]) -> list[StoredPart]:
 
 
 def _tidied(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the last digits of arithmetic, and without any secret that a setting holds."""
+    """Without the last digits of arithmetic, any secret that a setting holds, and seeds."""
 
     def tidy(name: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -122,7 +122,7 @@ def _tidied(values: Mapping[str, Any]) -> dict[str, Any]:
             return float(f"{value:.12g}") if np.isfinite(value) else str(value)
         return value
 
-    return {name: tidy(name, value) for name, value in values.items()}
+    return {name: tidy(name, value) for name, value in values.items() if "seed" not in name.lower()}
 
 
 def points(curve: np.ndarray) -> list[Point]:

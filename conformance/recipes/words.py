@@ -35,6 +35,10 @@ _MISTAKES = {
         "gradients are never cleared, so each update of {subject} also gets all the earlier ones",
         "Call `zero_grad()` once for each update.",
     ),
+    "eval-mode": (
+        "{subject} is trained in eval mode, so its dropout is off and its batch statistics stand still",
+        "Call `train()` on it after loading or evaluating it.",
+    ),
     "scheduler-first": (
         "the scheduler {subject} is stepped before the optimizer, so its first learning rate is skipped",
         "Step the scheduler after the optimizer.",
