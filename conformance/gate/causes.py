@@ -68,7 +68,7 @@ class _Group:
     on: set[str] = field(default_factory=set)
     """The paths that it is confined to; none if it is on all."""
     is_certain: bool = True
-    """Whether no other condition fits as well as `when`."""
+    """Whether `when` has every condition that fits."""
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ def _of_cluster(cluster: Cluster, sides: Sides) -> _Group:
         example.effect,
         example.size,
         on,
-        cluster.is_certain,
+        not cluster.is_rest and len(cluster.rivals) <= wording.MOST_RIVALS,
     )
 
 

@@ -19,7 +19,7 @@ because another option may hide a fault."""
 _PLAIN_MISS = 1.5
 """The same for a case with at most `_PLAIN` options and events, in which little could hide one."""
 _PLAIN = 4
-_COSTS = {"on": 0.6, "event": 0.6, "is": 0.7, "event-is": 0.7, "off": 1.6, "unset": 2.5}
+_COSTS = {"on": 0.3, "event": 0.3, "is": 0.32, "event-is": 0.32, "off": 1.6, "unset": 2.5}
 """What each term of a condition must earn, so that the simplest that fits is taken. What a case
 lacks must earn more, because a condition that is too narrow tells affected users that they are safe."""
 _APART = 10
@@ -44,8 +44,10 @@ class Cluster:
     changes: list[Change]
     is_everywhere: bool = True
     """False if the same condition leaves some path unchanged."""
-    is_certain: bool = True
-    """False if other conditions fit as well, as when a single case changed."""
+    rivals: tuple[tuple[Term, ...], ...] = ()
+    """The other conditions that the same cases meet, as when only one case changed."""
+    is_rest: bool = False
+    """Whether these are only what is left over, with no condition in common."""
 
 
 def terms_of(case: Case, on_by_default: Mapping[str, bool]) -> frozenset[Term]:
@@ -98,7 +100,7 @@ class Locator:
             yield cluster
             left -= members
         if left:
-            yield Cluster((), [self.changes[index] for index in sorted(left)], is_certain=False)
+            yield Cluster((), [self.changes[index] for index in sorted(left)], is_rest=True)
 
     def _outsized(self, left: set[int]) -> tuple[Cluster, set[int]] | None:
         """The cluster of the largest changes, if they stand apart and one condition accounts for them."""
@@ -109,7 +111,7 @@ class Locator:
             is_everyday = any(all(self.changes[i].finding.case.options.values()) for i in ranked[:count])
             if above > _APART * below and is_everyday and (count >= 3 or math.isinf(above) or not below):
                 cluster, members = self._best(set(ranked[:count]), ranked[count:])
-                if cluster.terms and cluster.is_certain and len(members) >= 0.8 * count:
+                if cluster.terms and len(cluster.rivals) < 3 and len(members) >= 0.8 * count:
                     members |= {index for index in left if self._meeting(cluster.terms) >> index & 1}
                     return replace(cluster, changes=[self.changes[i] for i in sorted(members)]), members
         return None
@@ -130,14 +132,22 @@ class Locator:
 
         meeting = self._meeting(best)
         members = {index for index in wanted if meeting >> index & 1}
-        names = {term.name for term in best}
-        rivals = [t for t in scores if math.isclose(scores[t], scores[best]) and {x.name for x in t} != names]
+        rivals: dict[frozenset[str], tuple[Term, ...]] = {}
+        for terms in sorted(scores, key=scores.__getitem__, reverse=True):
+            names = frozenset(term.name for term in terms)
+            is_alike = (self._meeting(terms) ^ meeting) & (hits | misses) == 0
+            if (
+                is_alike
+                and len(terms) == len(best)
+                and all(term.test not in ("off", "unset") for term in terms)
+            ):
+                rivals.setdefault(names, terms)
+        rivals.pop(frozenset(term.name for term in best), None)
         is_everywhere = all(
             path & meeting & hits or not path & meeting & misses for path in self.on_path.values()
         )
-        cases = {self.changes[index].finding.case for index in members}
         changes = [self.changes[index] for index in sorted(members)]
-        return Cluster(best, changes, is_everywhere, is_certain=not rivals or len(cases) > 2), members
+        return Cluster(best, changes, is_everywhere, tuple(rivals.values())), members
 
     def _meeting(self, terms: Sequence[Term]) -> int:
         meeting = -1

@@ -9,6 +9,8 @@ from optconform.reports.model import Case, Change, Finding, option_text
 
 from .conditions import Cluster, Term
 
+MOST_RIVALS = 2
+
 
 @dataclass(frozen=True)
 class Situation:
@@ -65,13 +67,18 @@ def situation_of(finding: Finding) -> Situation:
 
 
 def of_cluster(cluster: Cluster) -> str:
-    """The cluster's condition, as in "with `momentum` when the learning rate changes"."""
-    cases = [change.finding.case for change in cluster.changes]
-    if not cluster.terms and not cluster.is_certain:
+    """The cluster's condition, as in "with `momentum` for large tensors", and its likeliest rivals."""
+    if cluster.is_rest:
         return "in some other cases"
-    given = [_option(term, cases) for term in cluster.terms if term.test in ("on", "is")]
+    cases = [change.finding.case for change in cluster.changes]
+    conditions = [_condition(terms, cases) for terms in (cluster.terms, *cluster.rivals[:MOST_RIVALS])]
+    return f"{conditions[0]} (or else {'; or '.join(conditions[1:])})" if cluster.rivals else conditions[0]
+
+
+def _condition(terms: Sequence[Term], cases: Sequence[Case]) -> str:
+    given = [_option(term, cases) for term in terms if term.test in ("on", "is")]
     parts = [f"with {summary.listed(given)}"] if given else []
-    for term in cluster.terms:
+    for term in terms:
         if term.test == "off":
             parts.append(f"without `{term.name}`")
         elif term.test == "unset":

@@ -1,10 +1,16 @@
 """Builds few rows in which every wanted pair of choices occurs: a covering array, found greedily."""
 
-from collections import Counter
+import functools
+import operator
+import random
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 Row = frozenset[int]
 """Choices, each by its index."""
+_FEW = 0.05
+"""The share of pairs that may stay confounded."""
+_TRIED = 40
 
 
 class Covering:
@@ -20,6 +26,8 @@ class Covering:
         """The choices that cannot stand together. The caller may add to it."""
         self.wanted: Counter[Row] = Counter()
         """How many more rows each pair, or single choice, should occur in."""
+        self.chance = random.Random(0)
+        """Breaks ties, or the same choices would keep each other company in every row."""
 
     def completed(self, choices: Iterable[int]) -> Row:
         """These choices, with those that they need."""
@@ -47,13 +55,14 @@ class Covering:
         demand = Counter(choice for group in groups for choice in group)
         chosen = set(max(groups, key=lambda group: sum(demand[choice] for choice in group)))
         left = [choice for choice in candidates if choice in demand]
+        luck = {choice: self.chance.random() for choice in left}
         gains = {choice: self._gain(choice, chosen) for choice in left}
         while len(chosen) < most:
             taken = {self.factors[choice] for choice in chosen}
             left = [choice for choice in left if self.factors[choice] not in taken]
             if not left:
                 break
-            best = max(left, key=lambda choice: (gains[choice], demand[choice]))
+            best = max(left, key=lambda choice: (gains[choice], luck[choice]))
             if not gains[best]:
                 break
             left.remove(best)
@@ -62,6 +71,39 @@ class Covering:
                 for choice in left:
                     gains[choice] += frozenset((choice, best)) in self.wanted
         return self.completed(chosen)
+
+    def separating_row(
+        self, groups: Sequence[Row], rows: Sequence[Row], candidates: Sequence[int]
+    ) -> Row | None:
+        """A row that tells apart many of the groups that have so far occurred in just the same rows.
+
+        A fault of one such group could not be told from a fault of another. None if few are left.
+        """
+        having: dict[int, int] = defaultdict(int)
+        for place, row in enumerate(rows):
+            for choice in row:
+                having[choice] |= 1 << place
+        alike = defaultdict(list)
+        for group in groups:
+            alike[functools.reduce(operator.and_, (having[choice] for choice in group))].append(group)
+        confounded = [same for places, same in alike.items() if places and len(same) > 1]
+        if sum(map(len, confounded)) <= _FEW * len(groups):
+            return None
+
+        def separated(row: Row) -> int:
+            counts = ((sum(group <= row for group in same), len(same)) for same in confounded)
+            return sum(min(inside, total - inside) for inside, total in counts)
+
+        best = max((self._random_row(candidates) for _ in range(_TRIED)), key=separated)
+        return best if separated(best) else None
+
+    def _random_row(self, candidates: Sequence[int]) -> Row:
+        row: Row = frozenset()
+        for choice in sorted(candidates, key=lambda _: self.chance.random()):
+            larger = self.completed(row | {choice})
+            if self.chance.random() < 0.5 and self.allows(larger):
+                row = larger
+        return row
 
     def _gain(self, choice: int, chosen: set[int]) -> int:
         groups = [frozenset((choice, other)) for other in (choice, *chosen)]

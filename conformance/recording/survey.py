@@ -100,6 +100,7 @@ class Survey:
             self._cover_once(path)
             if path.trains and self.info.kind != "recipe":
                 shared = self._cover_pairs(path, shared)
+                shared += self._separate(path)
 
     def _is_refused(self, path: Path) -> bool:
         return frozenset() in self.conflicts[path.name]
@@ -275,7 +276,7 @@ class Survey:
 
     def _shown_by(self, case: Case) -> Iterator[Row]:
         """The pairs in which a fault would show in this case."""
-        row = {index for index, choice in enumerate(self.choices) if choice.is_in(case)}
+        row = self._row_of(case)
         coarse = {index for index in row if self.choices[index].grade == "coarse"}
         switched_off = {name for name, value in case.options.items() if not value}
         for pair in self._pairs(row):
@@ -288,18 +289,10 @@ class Survey:
     def _cover_pairs(self, path: Path, shared: Sequence[Row]) -> list[Row]:
         """Plays the rows of an earlier path, and then more until every pair occurs. Returns all its rows."""
         covering, unseen = self._covering(path), self._unseen(path)
-        usable = [
-            index
-            for index, choice in enumerate(self.choices)
-            if index not in self.idle and not (path.traced and choice.slow_to_trace)
-        ]
+        usable = self._usable(path)
         for pair in self._pairs(usable):
             if pair & unseen:
-                # Twice, in other company, so that a failure can be pinned on the pair.
-                are_options = all(
-                    self.choices[i].options and self.choices[i].grade == "ordinary" for i in pair
-                )
-                covering.wanted[pair] = 2 if are_options else 1
+                covering.wanted[pair] = 1
         for case in self._telling_cases(path):
             covering.cover(self._shown_by(case))
 
@@ -321,6 +314,41 @@ class Survey:
                 if most == 2:
                     covering.cover(self._pairs(row))
         return rows
+
+    def _separate(self, path: Path) -> list[Row]:
+        """Plays more rows, until a fault that needs an option and one thing more can be pinned on the two."""
+        if any(not case.name for case in self.recordings.held_cases(path.name)):
+            return []
+        everyday = [
+            index for index in self._usable(path) if self.choices[index].grade in ("ordinary", "edge")
+        ]
+        candidates = [i for i in everyday if self.choices[i].events or self.choices[i].grade == "ordinary"]
+        groups = [frozenset({index}) for index in candidates] + list(self._pairs(candidates))
+        if not any(self.choices[index].options for index in candidates):
+            return []
+        covering, added = self._covering(path), []
+        sharp = [self._row_of(case) for case in self._telling_cases(path)]
+        sharp = [row for row in sharp if all(self.choices[index].grade != "coarse" for index in row)]
+        most = sum(bool(self.choices[i].options) for i in candidates) * (1 if path.traced else 3)
+        for _ in range(most):
+            row = covering.separating_row(groups, sharp + added, candidates)
+            if not row:
+                break
+            played = self._record(row, path)
+            if played.recording and tolerance.is_telling(played.recording):
+                added.append(row)
+        return added
+
+    def _usable(self, path: Path) -> list[int]:
+        """The choices that go into a path's pairs."""
+        return [
+            index
+            for index, choice in enumerate(self.choices)
+            if index not in self.idle and not (path.traced and choice.slow_to_trace)
+        ]
+
+    def _row_of(self, case: Case) -> Row:
+        return frozenset(index for index, choice in enumerate(self.choices) if choice.is_in(case))
 
     def _next_row(self, covering: Covering, usable: Sequence[int], most: int) -> Row | None:
         """Rows without a coarse choice come first. Then each coarse choice gets rows of its own."""
