@@ -231,10 +231,11 @@ def test_merged_results_lead_with_what_differs(cli, edited, tmp_path):
 
 
 def test_names_and_messages_stay_text(measured, tmp_path):
-    text = msgspec.json.encode(measured).decode()
+    text = files.results_bytes(measured).decode()
     for word in ["torch.optim.SGD", "foreach", "step-drop", "overwritten", "learning rate", "+cpu"]:
         text = text.replace(word, word + msgspec.json.encode(HOSTILE).decode()[1:-1])
-    results = msgspec.json.decode(text, type=Results)
+    (tmp_path / "hostile.json").write_text(text, encoding="utf-8")
+    results = files.load(tmp_path / "hostile.json")
     results.problems = [HOSTILE + "\x00\ud800"]
     results.findings.append(Finding(HOSTILE, HOSTILE, HOSTILE, HOSTILE, "error", HOSTILE, HOSTILE))
     with browser.opened(written(tmp_path, results)) as page:

@@ -74,5 +74,6 @@ def _files(prefix: str, env: Mapping[str, str]) -> list[Path]:
         machine.append("/etc")
     if chosen and os.path.exists(chosen):
         users = []
-    files = [Path(folder, name) for folder in (*machine, *users, prefix)]
+    folders = [*map(Path, machine), *users, Path(prefix)]
+    files = [folder / name for folder in folders]
     return [*files, Path(chosen)] if chosen else files
