@@ -130,9 +130,13 @@ def tap_averaging(known: Callable[[], Sequence[frozenset[Hashable]]], note: Call
 
 
 def _huge(leaf: Any) -> Any:
+    """It is made element by element, so that XLA fuses it and needs no second set of gradients."""
     first, last = huge_ends(leaf.size)
-    ends = [jnp.full(1, first), jnp.zeros(max(0, leaf.size - 2)), jnp.full(1, last)]
-    huge = jnp.concatenate(ends)[: leaf.size].astype(leaf.dtype).reshape(leaf.shape)
+    is_first = is_last = jnp.ones(leaf.shape, bool)
+    for axis, size in enumerate(leaf.shape):
+        place = jax.lax.broadcasted_iota("int32", leaf.shape, axis)
+        is_first, is_last = is_first & (place == 0), is_last & (place == size - 1)
+    huge = jnp.where(is_first, first, jnp.where(is_last, last, 0.0)).astype(leaf.dtype)
     sharding = _explicit_sharding(leaf)
     return huge if sharding is None else jax.sharding.reshard(huge, sharding)
 

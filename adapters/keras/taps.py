@@ -182,9 +182,13 @@ class TensorFlowTaps(Taps):
             return gradients
 
         def huge(values: Any, size: int) -> Any:
-            places = tf.stack([0, tf.size(values) - 1])[:size, None]
-            ends = tf.scatter_nd(places, tf.constant(huge_ends(size)[:size], values.dtype), [tf.size(values)])
-            return tf.ensure_shape(tf.where(flag, tf.reshape(ends, tf.shape(values)), values), values.shape)
+            def made() -> Any:
+                places = tf.stack([0, tf.size(values) - 1])[:size, None]
+                ends = tf.constant(huge_ends(size)[:size], values.dtype)
+                return tf.reshape(tf.scatter_nd(places, ends, [tf.size(values)]), tf.shape(values))
+
+            # Unlike `where`, this passes the real gradient on without a copy.
+            return tf.ensure_shape(tf.cond(flag, made, lambda: values), values.shape)
 
         def chosen(gradient: Any, source: Any) -> Any:
             if gradient is None or not hasattr(source, "assign") or 0 in source.shape:
