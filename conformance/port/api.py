@@ -116,7 +116,7 @@ def port_source(request: Request, source: Source, stage: DestinationWorker, sett
 def _namesake(to: str, stage: DestinationWorker, method: Method) -> Builtin:
     offered = DESTINATIONS[to].optimizers
     name = next(offered[usual] for usual in builtin.usual_names(method) if usual in offered)
-    return builtin.measure(name, method, stage)
+    return builtin.measure(name, method, stage, stage.framework, stage.timeout)
 
 
 def _origin(ported: Port, request: Request, epoch: int) -> str:

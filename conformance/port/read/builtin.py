@@ -1,8 +1,9 @@
 """Measures the destination's own optimizer: the one that a naive port would use."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from optconform.adapters.frameworks import Framework
 from optconform.adapters.scenario import Info
 from optconform.errors import CannotMeasure
 from optconform.probing import probes
@@ -11,11 +12,9 @@ from optconform.probing.judge import Answers
 from optconform.probing.roles import Binding
 from optconform.running.notes import Notes
 from optconform.running.subject import Subject
+from optconform.running.workers import Channel
 
 from .treatments import Method
-
-if TYPE_CHECKING:
-    from ..stages import DestinationWorker
 
 _PROBED = ("nesterov", "dampening", "amsgrad", "weight-decay", "zero-momentum")
 
@@ -47,9 +46,9 @@ def usual_names(method: Method) -> list[str]:
     return [*names, "adam"]
 
 
-def measure(name: str, method: Method, stage: "DestinationWorker") -> Builtin:
+def measure(name: str, method: Method, channel: Channel, framework: Framework, timeout: float) -> Builtin:
     """The built-in `name`, with its answers to the traits that `method` raises."""
-    subject = Subject(name, stage, [stage.framework], timeout=stage.timeout)
+    subject = Subject(name, channel, [framework], timeout=timeout)
     asked = method.fitting[0].keys() & _PROBED
     wanted = [probes.MAIN, *(probe for probe in probes.PROBES if probe.asks[0] in asked)]
     found = identify(subject, Notes(name), paths=subject.paths[:1], dtypes=["float32"], wanted=wanted)
