@@ -247,7 +247,7 @@ def test_clipping_by_hand_and_a_dropped_state_are_seen(usual):
     read = usual["clipped by hand, state dropped"]
     assert read.recipe.loop.clips == [Clip("global-norm", 0.5)]
     assert read.recipe.mistakes == [Mistake("state-discarded", "adam")]
-    assert read.first_updates == ["differs"]
+    assert read.first_updates == [""]
 
 
 @pytest.mark.slow

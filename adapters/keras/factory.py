@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import importlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..base import Factory
 from ..reading import NotATarget, Reading
@@ -15,9 +15,6 @@ from ..recipe import Horizon
 from . import rates
 from .reader import Fit, Reader, Trained, loss_scaling_of
 from .weights import models_of, weights_of
-
-if TYPE_CHECKING:
-    from .adapter import KerasAdapter
 
 
 def _items(made: Any) -> Iterator[Any]:
@@ -28,7 +25,7 @@ def _items(made: Any) -> Iterator[Any]:
         yield made
 
 
-def _optimizers(items: list[Any], adapter: KerasAdapter) -> list[Any]:
+def _optimizers(items: list[Any], adapter: Any) -> list[Any]:
     """Those that were returned, and those of the models."""
     found = [item for item in items if isinstance(item, adapter.bases)]
     for model in items:
@@ -45,7 +42,7 @@ def _optimizers(items: list[Any], adapter: KerasAdapter) -> list[Any]:
 
 
 @contextlib.contextmanager
-def _fresh_names(adapter: KerasAdapter) -> Iterator[None]:
+def _fresh_names(adapter: Any) -> Iterator[None]:
     """Layers are numbered as in a new process, whatever this one has built before."""
     if not adapter.is_keras_3:
         adapter.keras.backend.reset_uids()
@@ -60,14 +57,14 @@ def _fresh_names(adapter: KerasAdapter) -> Iterator[None]:
         state.set_global_attribute("object_name_uids", before)
 
 
-def sample(factory: Factory, adapter: KerasAdapter) -> Any:
+def sample(factory: Factory, adapter: Any) -> Any:
     """The first optimizer that it returns or, failing that, whatever it returns."""
     model = adapter.model(2, "float32")
     made = factory.make(model, model.weights)
     return next(iter(_optimizers([*_items(made), model], adapter)), made)
 
 
-def read(factory: Factory, horizon: Horizon, adapter: KerasAdapter) -> Reading:
+def read(factory: Factory, horizon: Horizon, adapter: Any) -> Reading:
     keras, stand_in = adapter.keras, adapter.model(2, "float32")
     with _fresh_names(adapter):
         items = list(_items(factory.make(stand_in, stand_in.weights)))

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from ..tabulate import shortest
 from . import rates
 from .runs import RUNS, KerasRun
 from .weights import Weight
-
-if TYPE_CHECKING:
-    from .adapter import KerasAdapter
 
 _PARTS = (2.0, 0.0)
 """Shares of the gradient for an optimizer that accumulates. Their mean is exact, and neither is the mean."""
@@ -60,7 +57,7 @@ class KerasMiniature(Factory):
     """Whether the model can have sparse gradients. If not, they are not tried."""
     compiled: dict[Any, Any] = field(default_factory=dict)
 
-    def describe(self, adapter: KerasAdapter) -> Info:
+    def describe(self, adapter: Any) -> Info:
         options = {name: np.max(value).item() for name, value in self.options.items()}
         return Info(
             "recipe",
@@ -75,7 +72,7 @@ class KerasMiniature(Factory):
             ranks=[variable.rank for variable in self.variables],
         )
 
-    def start(self, scenario: Scenario, adapter: KerasAdapter) -> Any:
+    def start(self, scenario: Scenario, adapter: Any) -> Any:
         """A run. Where it can be, it is an earlier one, whose step has been compiled."""
         if scenario.rows and not self.sparse:
             raise Unsupported("its model has no sparse gradients")
@@ -95,7 +92,7 @@ class KerasMiniature(Factory):
         run.schedules = run.rates() if scenario.counts is None else {}
         return run
 
-    def own_rates(self, scenario: Scenario, adapter: KerasAdapter) -> np.ndarray:
+    def own_rates(self, scenario: Scenario, adapter: Any) -> np.ndarray:
         steps = np.array(scenario.clock)
         if self.schedule is not None:
             steps = steps - np.searchsorted(scenario.overflows, steps)  # a skipped step is not counted

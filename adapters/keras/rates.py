@@ -8,7 +8,7 @@ import inspect
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +18,6 @@ from ..recipe import Part
 from ..tabulate import sampled, shortest
 from ..watch.frames import is_standard, is_users
 from . import callbacks as rate_callbacks
-
-if TYPE_CHECKING:
-    from .adapter import KerasAdapter
 
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 _MATHS = {"numpy", "scipy", "keras", "tf_keras", "tensorflow", "jax", "optax", "torch", "matplotlib"}
@@ -44,7 +41,7 @@ def number(value: Any) -> float:
     return shortest(value.numpy() if hasattr(value, "numpy") else value)
 
 
-def tabulate(schedule: Any, counts: np.ndarray, adapter: KerasAdapter) -> np.ndarray:
+def tabulate(schedule: Any, counts: np.ndarray, adapter: Any) -> np.ndarray:
     """A schedule's values at these counts of the optimizer."""
     backend = adapter.backend
     with contextlib.suppress(Exception):  # one that does not compile is evaluated step by step

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from ..watch.course import Course
 from . import rates
 from .miniature import config_of, decays, miniature_of
 from .weights import Weight, key_of
-
-if TYPE_CHECKING:
-    from .adapter import KerasAdapter
 
 _CLIPS = {"clipvalue": "value", "clipnorm": "tensor-norm", "global_clipnorm": "global-norm"}
 _AVERAGING = ("use_ema", "ema_momentum", "ema_overwrite_frequency")
@@ -65,7 +62,7 @@ def loss_scaling_of(wrapper: Any) -> Part:
 
 
 class Reader:
-    def __init__(self, adapter: KerasAdapter, horizon: Horizon, weights: list[Weight], fit: Fit) -> None:
+    def __init__(self, adapter: Any, horizon: Horizon, weights: list[Weight], fit: Fit) -> None:
         self.adapter, self.keras, self.horizon, self.weights = adapter, adapter.keras, horizon, weights
         self.fit = fit
         self.index = {key_of(weight.variable): index for index, weight in enumerate(weights)}
@@ -82,7 +79,9 @@ class Reader:
             optimizers.append(optimizer)
             paths = self.adapter.paths()
             if each.path:
-                paths = [Path(each.path, traced=each.path != "default", slow=each.path == "default")]
+                is_eager = each.path == "default"
+                mode = "eager" if is_eager else each.path
+                paths = [Path(each.path, traced=not is_eager, slow=is_eager, mode=mode)]
             is_whole = stand_in and len(trained) == 1
             sparse = each.sparse
             if sparse is None:

@@ -5,16 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import tempfile
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .. import compiling, signatures
 from ..base import Run, Sparse
 from ..scenario import Scenario, Unsupported
-
-if TYPE_CHECKING:
-    from .adapter import KerasAdapter
 
 INNER = "keras.optimizers.SGD(0.125, momentum=0.5)"
 """What a wrapper is given."""
@@ -29,7 +26,7 @@ class KerasRun(Run):
 
     events: ClassVar = {"scheduled", "changes", "missing", "rows", "overflows", "resume", "jump"}
 
-    def __init__(self, target: Any, scenario: Scenario, adapter: KerasAdapter) -> None:
+    def __init__(self, target: Any, scenario: Scenario, adapter: Any) -> None:
         super().__init__(target, scenario)
         self.adapter, self.keras = adapter, adapter.keras
         self.fresh_state: list[np.ndarray] | None = None

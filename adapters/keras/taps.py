@@ -115,7 +115,7 @@ class TensorFlowTaps(Taps):
         tape.gradient, function.__init__, function.__call__ = tapped_gradient, created, called
         after_import("tensorflow.python.training.moving_averages", self.tap_moving_average)
         variables = importlib.import_module("tensorflow.python.ops.resource_variable_ops")
-        self.tap_assignments(variables.BaseResourceVariable)
+        self.tap_assignments(variables.ResourceVariable)
 
     def tap_moving_average(self, module: Any) -> None:
         apply = module.ExponentialMovingAverage.apply

@@ -201,7 +201,11 @@ class Watcher:
                     shares_backward=optimizer.shares_backward or self.tally.shares_backward(track),
                 )
                 miniature.first_updates = _first_updates(track, miniature.target)
-            mistakes += _mistakes(track, reader.optimizers[first].name)
+            found = _mistakes(track, reader.optimizers[first].name)
+            mistakes += found
+            if any(mistake.kind == "state-discarded" for mistake in found):
+                for miniature in reader.miniatures[first:]:
+                    miniature.first_updates = None  # that mistake, and not the rule, is why they would differ
         reader.averaging += self.averaging
         for transformation in self.awaited():
             reader.unread.append(f"{name_of(transformation)}, which made no update in the first {PATIENCE}")

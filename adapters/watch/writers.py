@@ -7,12 +7,9 @@ import glob
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .imports import after_import, rebind
-
-if TYPE_CHECKING:
-    from .guard import Guard
 
 _SHARDS = 4
 """A TensorFlow checkpoint has a data file for each device. New ones are foreseen for up to this many."""
@@ -94,7 +91,7 @@ def _write_file(module: Any) -> None:
     rebind(original, module.write_file)
 
 
-def _summaries(guard: Guard, module: Any) -> None:
+def _summaries(guard: Any, module: Any) -> None:
     """An event file's name holds the time, so it is only known once it is there."""
     create = module.create_file_writer_v2
 
@@ -121,7 +118,7 @@ def _places(spec: Any) -> Iterator[str]:
         yield from _places(spec.get("kvstore", spec.get("base")))
 
 
-def install(guard: Guard) -> None:
+def install(guard: Any) -> None:
     def open_hdf5(_: Any, name: Any = None, mode: str | None = "r", *args: Any, **kwargs: Any) -> None:
         if mode not in ("r", None):
             guard.protect(name)
