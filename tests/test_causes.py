@@ -205,7 +205,7 @@ def test_a_covering_has_every_allowed_pair_and_no_conflict(levels, chance):
     conflicts = chance.sample(pairs, len(pairs) // 8)
     covering, rows = Covering(factors, [()] * len(factors), conflicts), []
     covering.wanted.update(pairs)
-    while row := covering.next_row(everything, len(factors)):
+    while row := covering.next_row(everything):
         rows.append(row)
         covering.cover(map(frozenset, itertools.combinations(row, 2)))
     assert all(any(pair <= row for row in rows) != (pair in conflicts) for pair in pairs)

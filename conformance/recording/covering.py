@@ -44,8 +44,8 @@ class Covering:
         has_each_factor_once = len({self.factors[choice] for choice in row}) == len(row)
         return has_each_factor_once and not any(conflict <= row for conflict in self.conflicts)
 
-    def next_row(self, candidates: Sequence[int], most: int) -> Row | None:
-        """A row of at most `most` of `candidates`, besides what they need, that covers as much as it can."""
+    def next_row(self, candidates: Sequence[int]) -> Row | None:
+        """A row of `candidates`, and of what they need, that covers as much as it can."""
         for group in [group for group in self.wanted if not self.allows(self.completed(group))]:
             del self.wanted[group]
         allowed = set(candidates)
@@ -57,7 +57,7 @@ class Covering:
         left = [choice for choice in candidates if choice in demand]
         luck = {choice: self.chance.random() for choice in left}
         gains = {choice: self._gain(choice, chosen) for choice in left}
-        while len(chosen) < most:
+        while left:
             taken = {self.factors[choice] for choice in chosen}
             left = [choice for choice in left if self.factors[choice] not in taken]
             if not left:

@@ -254,7 +254,7 @@ class Survey:
         """Plays few rows that hold each of `candidates`, with `beside` where it fits, and returns them."""
         covering, unseen, rows = self._covering(path), self._unseen(path), []
         covering.wanted.update(frozenset({index}) for index in candidates if index in unseen)
-        while row := covering.next_row(candidates, len(candidates)):
+        while row := covering.next_row(candidates):
             row = (
                 covering.completed(row | beside) if covering.allows(covering.completed(row | beside)) else row
             )
@@ -296,8 +296,8 @@ class Survey:
         for case in self._telling_cases(path):
             covering.cover(self._shown_by(case))
 
-        rows, blanks, most = [], 0, len(usable)
-        proposals = itertools.chain(shared, iter(lambda: self._next_row(covering, usable, most), None))
+        rows, blanks = [], 0
+        proposals = itertools.chain(shared, iter(lambda: self._next_row(covering, usable), None))
         for row in proposals:
             if blanks >= _MOST_BLANKS:
                 break
@@ -310,10 +310,30 @@ class Survey:
                 # A pair that even a row made for it does not show is given up, or it would be tried for ever.
                 covering.cover(shown if shown & covering.wanted.keys() else self._pairs(row))
             elif played.recording:
-                blanks, most = blanks + 1, max(2, min(most, len(row)) * 2 // 3)
-                if most == 2:
+                blanks += 1
+                edges = self._blinding_edges(row)
+                if len(edges) > 1:
+                    covering.conflicts.append(edges)
+                else:
                     covering.cover(self._pairs(row))
         return rows
+
+    def _blinding_edges(self, row: Row) -> Row:
+        """The edge values that together leave a row nothing to show, as ε = 0 does beside a zero gradient."""
+        recorder, path = self.recordings.recorder, self.subject.paths[0].name
+        edges = frozenset(index for index in row if self.choices[index].grade == "edge")
+        others = {index for index in row - edges if self.choices[index].options}
+
+        def is_blank(some: Row) -> bool:
+            stored = recorder.controlled(recorder.play(self._case(others | some), path)).recording
+            return stored is not None and not tolerance.is_telling(stored)
+
+        if len(edges) < 2 or not is_blank(edges):
+            return frozenset()
+        for index in sorted(edges):
+            if is_blank(edges - {index}):
+                edges -= {index}
+        return edges
 
     def _separate(self, path: Path) -> list[Row]:
         """Plays more rows, until a fault that needs an option and one thing more can be pinned on the two."""
@@ -350,12 +370,12 @@ class Survey:
     def _row_of(self, case: Case) -> Row:
         return frozenset(index for index, choice in enumerate(self.choices) if choice.is_in(case))
 
-    def _next_row(self, covering: Covering, usable: Sequence[int], most: int) -> Row | None:
+    def _next_row(self, covering: Covering, usable: Sequence[int]) -> Row | None:
         """Rows without a coarse choice come first. Then each coarse choice gets rows of its own."""
         coarse = [index for index in usable if self.choices[index].grade == "coarse"]
         sharp = [index for index in usable if index not in coarse]
         for candidates in [sharp, *([index, *sharp] for index in coarse)]:
-            if row := covering.next_row(candidates, most):
+            if row := covering.next_row(candidates):
                 return row
         return None
 
