@@ -156,6 +156,26 @@ FAULTS = [
         for name in ("SGD", "Adam", "AdamW", "Adagrad")
     ),
     Fault(
+        "group-initial-accumulator",
+        "torch.optim.Adagrad",
+        *_TORCH,
+        "A parameter group's own `initial_accumulator_value` is ignored.",
+        kind=LAW,
+        case="groups",
+    ),
+    *(
+        Fault(
+            "first-dtype-for-all",
+            f"keras.optimizers.{name}",
+            *_KERAS_3,
+            "On torch, a bfloat16 first parameter rounds β₂ to 1 for all, so that none takes Adam's step.",
+            kind=LAW,
+            case="groups",
+            paths=("torch",),
+        )
+        for name in ("Adam", "AdamW")
+    ),
+    Fault(
         "state-cast-on-loading",
         "torch.optim.NAdam",
         *_TORCH,
