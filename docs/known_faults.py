@@ -77,7 +77,7 @@ def fault_rows(results: Results) -> list[tuple[float, str]]:
 
 
 def coverage_rows(results: Results) -> list[str]:
-    ran = {finding.target for finding in results.findings if finding.recording or finding.kind == LAW}
+    ran = {f.target for f in results.findings if f.recording or (f.kind == LAW and f.answer)}
     reasons = {f.target: f.detail for f in reversed(results.findings) if f.failure}
     libraries = [name for name, target in results.targets.items() if target.library]
     rows = []

@@ -96,6 +96,8 @@ def results_bytes(results: Results) -> bytes:
 
 def _without_outcome(finding: Finding) -> Finding:
     """Undoes what `results_bytes` put in the place of the answer."""
+    if finding.status == "identified":  # a law that is broken by raising has a failure and an answer
+        return finding
     if finding.candidates or finding.recording or finding.failure or finding.status == "unknown":
         return replace(finding, answer="")
     return finding

@@ -10,6 +10,7 @@ import pytest
 import optconform
 from optconform.errors import BadInput
 from optconform.recording import laws_causes
+from optconform.reports import files
 from optconform.reports.lookup import Lookup
 from optconform.reports.repro import laws
 
@@ -160,7 +161,7 @@ FAULTY = {
     "IgnoresAGroupsPeriod": "groups",
     "FollowsTheFirstGroup": "groups",
 }
-LIVE = ["torch.optim.Adam", "torch.optim.NAdam", "torch.optim.lr_scheduler.SequentialLR"]
+LIVE = ["torch.optim.Adam", "torch.optim.NAdam", "torch.optim.lr_scheduler.SequentialLR", "torch.optim.LBFGS"]
 
 
 @pytest.fixture(scope="module")
@@ -229,6 +230,11 @@ def test_each_script_shows_its_fault_and_not_in_a_sound_optimizer(results):
         assert "BROKEN" in printed(script) and "holds" not in printed(script), script
         if name and "Period" not in name and results.targets[finding.target].kind == "optimizer":
             assert "BROKEN" not in printed(script.replace(name, "Sound")), script
+
+
+def test_a_law_that_is_broken_by_raising_survives_the_results_file(results, tmp_path):
+    (tmp_path / "results.json").write_bytes(files.results_bytes(results))
+    assert broken(files.load(tmp_path / "results.json"), "LBFGS") == {("layout", "default", "float32")}
 
 
 def test_the_call_for_authors(file):
