@@ -216,6 +216,23 @@ class Survey:
                     row, refusal = smaller, played
         self.conflicts[path.name].append(row)
         self.recordings.keep_refusal(self._case(row), path.name, refusal)
+        # Other values of the same options are likely refused too. Asking is quicker than narrowing again.
+        for alike in self._with_other_values(row):
+            if attempt(self._case(alike), path.name).failure:
+                self.conflicts[path.name].append(alike)
+
+    def _with_other_values(self, pair: Row) -> Iterator[Row]:
+        """For a pair of choices, the other pairs that set the same options and events."""
+
+        def names(index: int) -> set[str]:
+            return {*self.choices[index].options, *self.choices[index].events}
+
+        if len(pair) == 2:
+            alike = (
+                [other for other in range(len(self.choices)) if names(other) == names(i)]
+                for i in sorted(pair)
+            )
+            yield from (other for other in map(frozenset, itertools.product(*alike)) if other != pair)
 
     def _without(self, row: Row, index: int) -> Row:
         """The row less a choice, and less those that need its factor."""
