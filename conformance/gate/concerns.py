@@ -61,4 +61,4 @@ def _between_paths(results: Results) -> Iterator[Cause]:
             for event, law in _LAW_OF_EVENT.items()
         ):
             continue
-        yield replace(cause, what=f"{cause.what}, compared with {paths.when([sides[0].path])}")
+        yield replace(cause, what=f"{cause.what}, compared with a run {paths.when([sides[0].path])}")
