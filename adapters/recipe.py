@@ -128,6 +128,8 @@ class Loop:
     epochs: int = 0
     steps_per_epoch: int = 0
     """In updates. 0 means not known."""
+    leftover_batches: int = 0
+    """At the end of each epoch, those that do not fill an accumulated update."""
 
 
 MistakeKind = Literal[

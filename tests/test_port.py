@@ -94,7 +94,7 @@ def test_the_momentum_rule_is_harmless_at_a_constant_rate(bench):
         ("torch nesterov", "torch", "momentum=0.9", "momentum=0.90001", "leaves the original at step"),
         ("torch adamw", "torch", "eps=1e-8", "eps=1.1e-8", "leaves the original at step"),
         pytest.param("torch hook", "torch", "  clip_gradients([", "  closure or clip_gradients([", "through a closure", marks=slow),
-        pytest.param("optax clipped", "keras", "g = ops.add(ops.zeros(variable.shape, g.dtype), g)", "pass", "model.fit", marks=slow),
+        pytest.param("optax on the stand-in", "keras", "g = ops.add(ops.zeros(variable.shape, g.dtype), g)", "pass", "model.fit", marks=slow),
         pytest.param("torch one-cycle", "keras", "register_keras_serializable(", 'register_keras_serializable("ported" or ', "saved and loaded", marks=slow),
         pytest.param("keras adamw", "optax", "jnp.promote_types(theta.dtype, jnp.float32)", "theta.dtype", "bfloat16", marks=slow),
     ],

@@ -103,6 +103,38 @@ model.compile(make_optimizer(model), "mse")
 callbacks = []"""
 
 
+LOOP = """
+import torch
+model = torch.nn.Linear(4, 2)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+loader = torch.utils.data.DataLoader(torch.randn({samples}, 4), batch_size=8)
+def update(limit):
+    torch.nn.utils.clip_grad_norm_(model.parameters(), limit)
+    optimizer.step()
+    optimizer.zero_grad()
+for epoch in range(6):
+    for i, x in enumerate(loader):
+        (model(x).square().mean() / 2).backward()
+        if (i + 1) % 2 == 0 or i + 1 == len(loader):
+            update({limit})
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("samples", "limit", "said"),
+    [
+        (112, "1.0", "port matches"),
+        (120, "1.0", "with only 1 of an update's 2 batches left"),
+        (112, "5.0 if epoch < 3 else 0.5", "depends on the step or the epoch"),
+    ],
+)
+def test_a_loop_that_changes_after_its_first_updates_is_no_match(cli, tmp_path, samples, limit, said):
+    (tmp_path / "a.py").write_text(LOOP.format(samples=samples, limit=limit))
+    done = cli("port", "python a.py", "--to", "torch", cwd=tmp_path)
+    assert (done.returncode, said in done.stdout) == (said != "port matches", True), done.stdout + done.stderr
+
+
 @pytest.mark.slow
 def test_compare_finds_the_momentum_rule_between_two_scripts(cli, tmp_path):
     (tmp_path / "a.py").write_text(TORCH_SCRIPT.format(share=1))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..reading import Reading
 from ..recipe import Loop, Mistake, Recipe
-from ..watch import clipping, frames
+from ..watch import clipping, drifting, frames
 from . import assembly, averaging, following, inventory, winding
 from .assembly import Followed
 from .inventory import Inventory, held_by
@@ -76,9 +76,12 @@ def reading(watcher: Watcher, places: list[frames.Place]) -> Reading:
         unread.append("clipping, because no dense gradient came to the optimizer from a backward pass")
     if factor is None or any(clip.kind == "other" for clip in clips):
         unread.append("by how much gradients are scaled or clipped, which is no fixed number")
+    if drifting.clipping_depends_on_step(leader.places, [update.numbers for update in leader.updates]):
+        unread.append("clipping after the first updates, because it depends on the step or the epoch")
     scaling = assembly.loss_scaling(watcher.scaler)
     run = max(runs, key=lambda each: (each.updates, each.epochs))
     loop = Loop(clips, factor or 1.0, scaling, averagers, run.updates, run.epochs, run.steps_per_epoch)
+    loop = replace(loop, leftover_batches=leader.batches_per_epoch % leader.accumulation)
     recipe = Recipe("torch", found.tensors, optimizers, loop, mistakes=mistakes, unread=unread)
     parts = [part for track in tracks for part in (track.optimizer, *track.wrappers, *track.schedulers)]
     layers = {type(layer) for model in models for layer in model.modules()}

@@ -131,6 +131,10 @@ def compare_sides(one: ReadRecipe, other: ReadRecipe) -> Compared:
 
     paired = pairing.pair(first, second)
     ours, theirs = pairing.regimens(paired, first, second)
+    # Clipping that no regimen can hold must not be measured as if there were none.
+    unlike_clipping = any(each.recipe.loop.clips and not each.clipping for each in (first, second))
+    if unlike_clipping:
+        ours, theirs = replace(ours, clipping=None), replace(theirs, clipping=None)
     contrast = Contrast(paired.tensors, ours, theirs, length)
     shown = length if any(stated) else _eventful_length(length, first, second)
     if differences := list(contrast.differences()):
@@ -141,6 +145,8 @@ def compare_sides(one: ReadRecipe, other: ReadRecipe) -> Compared:
     for name, own, other, target in (("A", first, second, targets[0]), ("B", second, first, targets[1])):
         compared.unmeasured += [f"Only {name} has {part}." for part in own.lost if part not in other.lost]
         compared.doubts += [f"{name}: {doubt}" for doubt in own.doubts]
+        if unlike_clipping and own.clipping:
+            compared.notes.append(f"{name}: Just before each update, {own.clipping}.")
         compared.notes += [f"{name}: {note}" for note in _notes(own, target)]
     compared.doubts += filter(None, [paired.doubt])
     compared.harmless = list(dict.fromkeys(_harmless(contrast, first, second)))

@@ -8,7 +8,7 @@ name as will do.
 import functools
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -183,6 +183,7 @@ class _Search:
 def group_names(clauses: Sequence[Clause]) -> dict[int, str]:
     """A name for each group, after the first branch that leads to it."""
     names: dict[int, str] = {}
+    ways = Counter(branch.group for clause in clauses for branch in clause.branches)
     for clause in clauses:
         for branch in clause.branches:
             nouns = [
@@ -190,6 +191,8 @@ def group_names(clauses: Sequence[Clause]) -> dict[int, str]:
             ]
             place = [phrase.removeprefix("^ ") for phrase in clause.phrases[:1]]
             name = ", ".join([*place, *nouns]) or "the rest"
+            if ways[branch.group] > 1:
+                name += " and more"
             if name in names.values() or name == "frozen":
                 name = f"{name} ({branch.group})"
             names.setdefault(branch.group, name)

@@ -79,6 +79,7 @@ OTHERS = {
     "keras accumulating": "return SGD(0.1, 0.9, gradient_accumulation_steps=3)",
     "optax accumulating": "return MultiSteps(chain(clip_by_global_norm(0.5), adam(linear_schedule(1e-3, 0, 200))), 2)",
     "optax clipped with frozen": "return chain(clip_by_global_norm(1.0), multi_transform({True: set_to_zero(), False: sgd(0.1)}, where(lambda n: 'hidden' in n)))",
+    "optax on the stand-in": "import optax\ndef make(): return optax.chain(optax.clip_by_global_norm(0.25), optax.sgd(0.5, 0.9))",
     "keras adam": "return Adam(InverseTimeDecay(1e-3, 50, 0.5), amsgrad=True)",
     "keras clipvalue": "return SGD(0.1, 0.9, clipvalue=0.5)",
     "keras clipnorm": "return Adam(clipnorm=0.7)",

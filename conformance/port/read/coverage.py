@@ -70,6 +70,12 @@ def of_loop(recipe: Recipe, carried: Clipping | None, places: Mapping[int, Place
     ]
     if carried and carried.kind == "global-norm" and left_out and not loop.clips[0].tensors:
         yield f"the part that tensors in no optimizer, such as {left_out[0]}, may have in the clipped norm"
+    if loop.leftover_batches:
+        yield (
+            f"an epoch that ends with only {loop.leftover_batches} of an update's "
+            f"{optimizers[0].accumulation} batches left"
+            + (f", having {loop.steps_per_epoch:,} updates in all" if loop.steps_per_epoch else "")
+        )
     if loop.gradient_factor != 1:
         yield f"the factor of {loop.gradient_factor:g} on the gradients"
     if loop.loss_scaling:
@@ -80,7 +86,8 @@ def of_loop(recipe: Recipe, carried: Clipping | None, places: Mapping[int, Place
         yield "the different intervals at which the optimizers step"
     if not all(each.shares_backward for each in optimizers[1:]):
         yield "the separate loss of each optimizer"
-    if sum(len(group.tensors) for each in optimizers for group in each.groups) > len(places):
+    held = [index for each in optimizers for group in each.groups for index in group.tensors]
+    if len(set(held)) < len(held):
         yield "a second update of tensors that are in several groups"
 
 
