@@ -136,6 +136,7 @@ MistakeKind = Literal[
     "left-out",
     "stale-tensors",
     "never-cleared",
+    "cleared-early",
     "eval-mode",
     "scheduler-first",
     "clipped-while-scaled",

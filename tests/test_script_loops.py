@@ -281,6 +281,13 @@ EDITS = [
         "    if step > 5500:\n        return 0\n    progress =",
         "in steps 5,001 to 6,000",
     ),
+    (PLAIN, "    learn()\n", "    learn()\n    model.zero_grad()\n", "so nothing trains"),
+    (
+        PLAIN,
+        "    learn()\n",
+        "    if step == 300:\n        accum_steps = 4\n    learn()\n",
+        "accum_steps = 4",
+    ),
     (PHASES, "optimizer, 7", "optimizer, 8", "`step_size` went from 7 to 8; the learning rate is"),
     (PHASES, "epoch == 10", "epoch == 12", "`model[0].requires_grad_(False)` changes once `epoch == 12`"),
     (CALLBACK, "epoch == 30", "epoch == 40", "the code that sets the learning rate changed"),

@@ -59,7 +59,7 @@ class Track:
         self.left_with: list[dict[str, Any]] = []
         self.batches_per_epoch = 0
         self.loss_factors: list[float] = []
-        self.never_clears = self.clips_scaled = self.is_observed = False
+        self.never_clears = self.clears_early = self.clips_scaled = self.is_observed = False
         first: dict[Any, tuple[int, Any, list[int]]] = {}
         for index, group in enumerate(optimizer.param_groups):
             for param in (

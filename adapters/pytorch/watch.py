@@ -194,6 +194,7 @@ class Watcher:
         update.gradients = max((flow.count for flow in flows), default=0)
         update.last_backward = max((flow.last_backward for flow in flows), default=-1)
         track.never_clears |= any(flow.is_used and flow.count for flow in flows)
+        track.clears_early |= bool(update.gradients) and all(flow.param.grad is None for flow in flows)
         track.loss_factors = self.loss_factors
         track.batches_per_epoch = track.batches_per_epoch or self.batches_per_epoch
         update.is_skipped |= bool(getattr(optimizer, "found_inf", None))

@@ -151,6 +151,8 @@ def _loop_mistakes(track: Track, followed: Followed) -> Iterator[Mistake]:
     name = type(track.optimizer).__name__
     if track.never_clears:
         yield Mistake("never-cleared", name)
+    if track.clears_early:
+        yield Mistake("cleared-early", name)
     if track.clips_scaled:
         yield Mistake("clipped-while-scaled", name)
     for scheduler in followed.never_stepped:

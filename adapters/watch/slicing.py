@@ -29,6 +29,7 @@ _LONGEST_RATE_FUNCTION = 20
 _CHANGES_THE_RECIPE = re.compile(
     r"requires_grad_\(|requires_grad = |trainable = |freeze\w*\(|add_param_group\(|optim\.[A-Z]"
     r"|update_parameters\(|ema\w*\.(update|step)\(|update_ema|lerp_\("
+    r"|accum\w*(steps|iters?) [*+/]?= |grad_accum [*+/]?= |(clip|max_norm|max_grad_norm) [*+/]?= "
 )
 
 
@@ -98,7 +99,7 @@ class Slice(Scope):
         self.cut.arguments.update(plain_items(constants))
 
     def _note_later_changes(self) -> None:
-        """Unfreezing, another optimizer or weight averaging that begins in some later epoch."""
+        """What changes later in the run: frozen layers, the optimizer, averaging, accumulation, clipping."""
         for branch in syntax.walk(self.body if self.line else ()):
             if (
                 isinstance(branch, ast.If)

@@ -239,12 +239,9 @@ def _schedule(
     # Where the curves cannot vouch for a schedule, any change to what it is made of counts.
     if edits or effect or (others and (old.follows_metric or new.follows_metric)):
         said = edits or others
-        if not said and new.schedule:
-            names = list(dict.fromkeys(part.name for part in new.schedule))
-            effect = f"under {summary.listed(names)}, {effect}"
         what = "; ".join(filter(None, [summary.listed(said) if said else "", effect]))
         if not said and new.schedule:
-            what = f"under {summary.listed(part.name for part in new.schedule)}, {what}"
+            what = f"under {summary.listed(dict.fromkeys(part.name for part in new.schedule))}, {what}"
         yield Difference("schedule", what, size, reshapes=True)
     elif others:
         yield Difference("schedule", f"{summary.listed(others)}, with the same learning rates", fails=False)
@@ -346,6 +343,6 @@ def _mistakes(old: StoredRecipe, new: StoredRecipe) -> Iterator[Difference]:
 def _coverage(old: StoredRecipe, new: StoredRecipe) -> Iterator[Difference]:
     then, now = outlines.not_checked(old), outlines.not_checked(new)
     for phrase in (phrase for phrase in now if phrase not in then):
-        yield Difference("coverage", f"this can no longer be checked: {phrase}")
+        yield Difference("coverage", f"there is a new part, which is not checked: {phrase}")
     for phrase in (phrase for phrase in then if phrase not in now):
         yield Difference("coverage", f"this was not checked before, and now is: {phrase}", fails=False)

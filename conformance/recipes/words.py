@@ -35,6 +35,10 @@ _MISTAKES = {
         "gradients are never cleared, so each update of {subject} also gets all the earlier ones",
         "Call `zero_grad()` once for each update.",
     ),
+    "cleared-early": (
+        "gradients are cleared between the backward pass and the step of {subject}, so nothing trains",
+        "Call `zero_grad()` before the backward pass, or after the step.",
+    ),
     "eval-mode": (
         "{subject} is trained in eval mode, so its dropout is off and its batch statistics stand still",
         "Call `train()` on it after loading or evaluating it.",
