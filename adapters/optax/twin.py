@@ -91,7 +91,7 @@ class OptaxTwin(Twin):
 
     def sweep(self, thetas: np.ndarray, gradients: np.ndarray, counts: np.ndarray) -> np.ndarray:
         def batch(carried: Any, row: Any) -> Any:
-            return self.apply(*carried, self.tree(self.parts(row))), None
+            return self.apply(carried[0], carried[1], self.tree(self.parts(row))), None
 
         def update(state: Any, inputs: Any) -> Any:
             theta, rows, count = inputs

@@ -142,8 +142,8 @@ def compare_sides(one: ReadRecipe, other: ReadRecipe) -> Compared:
         compared.explanation = trainer.explain(ours, differences, theirs if len(differences) > 1 else None)
     if all(stated) and stated[0] != stated[1]:
         compared.unmeasured.append(f"A runs for {stated[0]:,} steps, and B for {stated[1]:,}.")
-    for name, own, other, target in (("A", first, second, targets[0]), ("B", second, first, targets[1])):
-        compared.unmeasured += [f"Only {name} has {part}." for part in own.lost if part not in other.lost]
+    for name, own, opposite, target in (("A", first, second, targets[0]), ("B", second, first, targets[1])):
+        compared.unmeasured += [f"Only {name} has {part}." for part in own.lost if part not in opposite.lost]
         compared.doubts += [f"{name}: {doubt}" for doubt in own.doubts]
         if unlike_clipping and own.clipping:
             compared.notes.append(f"{name}: Just before each update, {own.clipping}.")

@@ -165,6 +165,6 @@ def _differs_in_bfloat16(candidate: Candidate, original: Original, stage: Destin
         columns = run.inputs.columns([position])
         apart, moved = (np.linalg.norm(x[columns]) for x in (theta - run.theta[-1], run.theta[-1]))
         if not apart <= allowed * moved:
-            size = f"off by {percent(apart / moved)}" if moved and np.isfinite(apart) else "wrong"
+            size = f"off by {percent(float(apart / moved))}" if moved and np.isfinite(apart) else "wrong"
             return f"With bfloat16 parameters, the port's updates of {tensor.name} are {size}."
     return ""

@@ -90,7 +90,7 @@ def regimens(pairing: Pairing, first: Original, second: Original) -> tuple[Regim
         if methods not in rules:
             rules[methods] = _nearest(*methods)
         settings[a, b] = [
-            each and Setting(rule, frozenset(each.method.flags), each.values, original.defaults)
+            Setting(rule, frozenset(each.method.flags), each.values, original.defaults) if each else None
             for each, rule, original in zip((a, b), rules[methods], (first, second), strict=True)
         ]
     one, other = (
