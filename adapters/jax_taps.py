@@ -41,7 +41,7 @@ def _is_real(leaf: Any) -> bool:
 def _replica() -> Any:
     """0 on one of the devices or lanes that run this code side by side, and more on the others."""
     try:
-        names = jax._src.core.unsafe_get_axis_names()  # type: ignore[attr-defined]
+        names = jax._src.core.unsafe_get_axis_names()
     except AttributeError:
         names = []
     return sum((jax.lax.axis_index(name) for name in names), jnp.zeros((), "int32"))
@@ -196,7 +196,7 @@ def reporter(tally: Tally, track: Track, stop: Callable[[], None]) -> Callable[.
         if tally.done:
             raise RuntimeError("optconform has seen enough")  # this ends a loop that runs on the device
         if not replica:
-            tally.on_update(track, Sample(*(np.array(values, float) for values in fields)))
+            tally.on_update(track, Sample.from_device(fields))
             if tally.done:
                 stop()
 

@@ -76,11 +76,14 @@ class Schedule:
     """Whether it reacts to a metric. The curves then show what it does if the metric never improves."""
 
 
+ClipKind = Literal["global-norm", "tensor-norm", "value", "other"]
+
+
 @dataclass(frozen=True)
 class Clip:
     """A limit on gradients, wherever it is applied: in the loop, in a hook or in the optimizer."""
 
-    kind: Literal["global-norm", "tensor-norm", "value", "other"]
+    kind: ClipKind
     limit: float
     """0 for `other`, which shrinks huge gradients in some way that fits none of the rest."""
     tensors: list[int] = field(default_factory=list)

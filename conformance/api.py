@@ -57,7 +57,7 @@ def assert_follows(target: Any, **expected: str) -> None:
     unloaded = [f"Could not load {f.target}: {f.detail}" for f in results.findings if f.kind == "load"]
     if results.problems or unloaded or not results.targets:
         raise CannotMeasure(" ".join(results.problems or unloaded) or f"Nothing was measured for {target}.")
-    complaints = []
+    complaints: list[str] = []
     for name in results.targets:
         own = [f for f in results.findings if f.target == name and f.status != "unsupported"]
         complaints += filter(None, (_complaint(name, own, trait, answer) for trait, answer in wanted.items()))

@@ -132,7 +132,7 @@ def acts_on_batches(callback: Any, keras: Any) -> bool:
     return any(map(is_own, _BATCH_HOOKS))
 
 
-class _Logs(dict):  # type: ignore[type-arg]
+class _Logs(dict):
     """Every metric is 1, and so never improves."""
 
     was_read = False
@@ -219,7 +219,7 @@ class DryFit:
             if name in ("learning_rate", "lr"):
                 assign(None, value)
             else:
-                original.__setattr__(optimizer, name, value)  # type: ignore[call-arg,arg-type]
+                original.__setattr__(optimizer, name, value)  # type: ignore[call-arg]
 
         def count(optimizer: Any) -> Any:
             return counter(self.batches // (getattr(optimizer, "gradient_accumulation_steps", None) or 1))

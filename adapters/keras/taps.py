@@ -53,7 +53,7 @@ class Taps:
         raise NotImplementedError
 
     def arrived(self, track: Track, *fields: Any) -> None:
-        self.tally.on_update(track, Sample(*(np.array(values, float) for values in fields)))
+        self.tally.on_update(track, Sample.from_device(fields))
 
 
 class JaxTaps(Taps):

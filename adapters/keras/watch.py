@@ -42,9 +42,9 @@ class Watched:
 
 def install(session: Session) -> None:
     for package in _PACKAGES:
-        keras = sys.modules.get(package)
+        keras: Any = sys.modules.get(package)
         if hasattr(keras, "optimizers") and not hasattr(keras, "_optconform_watcher"):
-            keras._optconform_watcher = Watcher(session, keras)  # type: ignore[union-attr]
+            keras._optconform_watcher = Watcher(session, keras)
 
 
 def _replace(owner: Any, name: str, hook: Any) -> None:

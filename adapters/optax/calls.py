@@ -31,7 +31,7 @@ class Call:
 
 def apply(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     """Calls `function` with arguments in the form of `Call.arguments`."""
-    bound = inspect.BoundArguments(inspect.signature(function), arguments)  # type: ignore[arg-type]
+    bound = inspect.BoundArguments(inspect.signature(function), arguments)
     return function(*bound.args, **bound.kwargs)
 
 
@@ -109,13 +109,13 @@ def noting() -> Iterator[None]:
         for name, member in list(vars(module).items())
         if id(member) in wrappers
     ]
-    optax.MultiSteps.__init__ = created  # type: ignore[method-assign]
+    optax.MultiSteps.__init__ = created
     for namespace, name, member in places:
         by_name = wrappers[id(member)]
         namespace[name] = by_name.get(name) or next(iter(by_name.values()))
     try:
         yield
     finally:
-        optax.MultiSteps.__init__ = create  # type: ignore[method-assign]
+        optax.MultiSteps.__init__ = create
         for namespace, name, member in places:
             namespace[name] = member

@@ -54,13 +54,13 @@ class Hooks:
 
             return called
 
-        pair.__new__ = staticmethod(created)  # type: ignore[method-assign,assignment]
+        pair.__new__ = staticmethod(created)
         for name in methods:
             setattr(steps, name, hooked_method(name))
         try:
             yield
         finally:
             self.active = False
-            pair.__new__ = staticmethod(create)  # type: ignore[method-assign,assignment]
+            pair.__new__ = staticmethod(create)
             for name, method in methods.items():
                 setattr(steps, name, method)

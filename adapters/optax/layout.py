@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..reading import constants_of, kind_of, one_of_each, plain
+from ..recipe import ClipKind
 from .calls import call_of
 from .stages import RATES, SEEDS, Scaled, Stage, stages_of
 from .trees import Tree
 
-CLIPS = {"clip_by_global_norm": "global-norm", "clip": "value"}
+CLIPS: dict[str, ClipKind] = {"clip_by_global_norm": "global-norm", "clip": "value"}
 _SCALINGS = ("scale", "scale_by_schedule", "scale_by_learning_rate")
 _NO_RULE = (*CLIPS, *_SCALINGS, "add_decayed_weights", "identity", "zero_nans", "reduce_on_plateau")
 _NAMED_BY_STAGE = (*_SCALINGS, "ema", "add_noise")

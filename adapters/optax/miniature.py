@@ -88,7 +88,8 @@ class OptaxMiniature(Factory):
             for stage in group.clips if group else ():
                 values.update(stage.arguments)
             columns.append({k: v for k, v in values.items() if isinstance(v, (int, float, np.ndarray))})
-        usual = {**max(columns, key=len), "weight_decay": 0, "momentum": 0, "lr": 0}
+        fullest = max(columns, key=len)
+        usual = {**fullest, "weight_decay": 0, "momentum": 0, "lr": 0}
         return {
             name: np.column_stack(
                 [np.resize(np.array(own.get(name, usual.get(name, 0)), float), steps) for own in columns]
@@ -211,8 +212,8 @@ class MiniatureRun(OptaxRun):
         if layout.accumulation == 1:
             return once(gradients, state, params, now)
         # The parts differ, so that an update from only one of them shows. Their mean, or sum, is exact.
-        weights = [2, 0] + [1] * (layout.accumulation - 2)
-        weights = weights if layout.averages else [0.5, 0.5] + [0] * (layout.accumulation - 2)
+        others = layout.accumulation - 2
+        weights = [2.0, 0.0] + [1.0] * others if layout.averages else [0.5, 0.5] + [0.0] * others
 
         def call(carried: Any, weight: Any) -> Any:
             part = jax.tree_util.tree_map(lambda gradient: gradient * weight, gradients)

@@ -82,7 +82,7 @@ class Reader:
             kind = "other" if callable(limit) else CLIPS[stage.name]
             self.clips.append(
                 Clip(kind, 0.0 if callable(limit) else float(limit), [start + i for i in covered])
-            )  # type: ignore[arg-type]
+            )
         self.took_part += [stage.transformation.update for stage in layout.stages]
         return start
 

@@ -31,7 +31,8 @@ class OptaxRun(Run):
     def __init__(self, target: Any, scenario: Scenario) -> None:
         super().__init__(target, scenario)
         jax.config.update("jax_enable_x64", "float64" in (scenario.dtype, *scenario.dtypes))
-        self.dtype, self.now = jnp.dtype(scenario.dtype), {}  # type: ignore[var-annotated]
+        self.dtype = jnp.dtype(scenario.dtype)
+        self.now: dict[str, Any] = {}
         self.paired = False
         self.given, *self.untried = _EXTRAS
         self.write(scenario.split(scenario.theta0))
@@ -60,7 +61,8 @@ class OptaxRun(Run):
     def tensors(self, arrays: list[Any]) -> Any:
         """The tree of these arrays, each in its dtype."""
         tensors = []
-        for array, dtype in zip(arrays, self.scenario.dtypes or itertools.repeat(self.dtype)):
+        dtypes: list[Any] = list(self.scenario.dtypes) or [self.dtype] * len(arrays)
+        for array, dtype in zip(arrays, dtypes):
             if isinstance(array, Sparse):
                 raise Unsupported("optax has no sparse gradients")
             if array is not None and self.scenario.complex:

@@ -119,7 +119,7 @@ def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = 
     marks = {key: tree.marks(arguments[key]) for key in _MASKS if call and arguments.get(key) is not None}
 
     def where(key: str, test: Callable[[Any], Any]) -> frozenset[int]:
-        return frozenset(index for index in tensors if test(marks[key][index]))
+        return frozenset(index for index in tensors or () if test(marks[key][index]))
 
     if call and call.injector:
         yield from _injected(transformation, call, call.injector, tree, routed)

@@ -14,7 +14,7 @@ import torch
 
 from ..base import Factory
 from ..reading import MOST_KINDS, Miniature, NotATarget, Reading
-from ..recipe import DEFAULT_STEPS, Clip, Horizon, Loop, Recipe, Schedule
+from ..recipe import DEFAULT_STEPS, Clip, Horizon, Loop, Optimizer, Recipe, Schedule
 from ..watch import clipping, lengths
 from ..watch.rehearsal import LONGEST
 from . import assembly, averaging, inventory, winding
@@ -144,7 +144,8 @@ def read(call: Call, horizon: Horizon) -> Reading:
     found = inventory.take(held, models, {})
 
     unread: list[str] = []
-    optimizers, miniatures, runs = [], [], []
+    optimizers: list[Optimizer] = []
+    miniatures, runs = [], []
     for optimizer in returned.optimizers:
         steppings = returned.steppings_of(optimizer)
         steppings += [Stepping(_as_scheduler(function, optimizer)) for function in returned.functions]

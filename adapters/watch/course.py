@@ -68,7 +68,8 @@ def follow(
 
     `rate_reader` gives a function that returns the rate as the rehearsed loop has last set it.
     """
-    cut, rates = Cut(options, lambda _: False), []
+    cut = Cut(options, lambda _: False)
+    rates: list[float] = []
     try:
         if seen is None:
             raise Unreadable("the training loop is compiled")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import statistics
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -56,6 +56,12 @@ class Sample:
     """Two rows of a few elements of the optimizer's state: as the call found them, and as it left them."""
     replaced: list[bool] = field(default_factory=list)
     """For each gradient computed since the call before, whether it was replaced."""
+
+    @classmethod
+    def from_device(cls, fields: Iterable[Any]) -> Sample:
+        """The sample of the arrays that a compiled step sent, in the order of the fields."""
+        edges, before, gradients, after, rate, state = (np.array(values, float) for values in fields)
+        return cls(edges, before, gradients, after, rate, state)
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import logging
 import os
 import signal
@@ -74,8 +75,9 @@ def main() -> None:
         # On Windows, click would match a glob such as 'optax.*' against the files of the folder.
         status = commands(standalone_mode=False, prog_name="optconform", windows_expand_args=False)
     except click.ClickException as error:
-        error.message = mask(error.message)
-        error.show()
+        usage = io.StringIO()
+        error.show(usage)
+        click.echo(mask(usage.getvalue()), err=True, nl=False)
         _replace_old_verdict(error.format_message())
         status = 2
     except click.Abort:

@@ -238,9 +238,9 @@ def _schedule(
     size, effect = max(effects, default=(0.0, ""))
     # Where the curves cannot vouch for a schedule, any change to what it is made of counts.
     if edits or effect or (others and (old.follows_metric or new.follows_metric)):
-        said = edits or others
-        what = "; ".join(filter(None, [summary.listed(said) if said else "", effect]))
-        if not said and new.schedule:
+        changes = edits or others
+        what = "; ".join(filter(None, [summary.listed(changes) if changes else "", effect]))
+        if not changes and new.schedule:
             what = f"under {summary.listed(dict.fromkeys(part.name for part in new.schedule))}, {what}"
         yield Difference("schedule", what, size, reshapes=True)
     elif others:

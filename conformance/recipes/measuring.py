@@ -12,7 +12,7 @@ from optconform.adapters.recipe import Horizon
 from optconform.errors import BadInput, CannotMeasure
 from optconform.reports.model import Case, Environment, Finding, Results, Target
 from optconform.reports.recipe import StoredRecipe
-from optconform.running.interpreter import Interpreter
+from optconform.running.environment import Interpreter
 from optconform.running.notes import Notes
 from optconform.running.pool import Measured
 from optconform.running.selection import Job

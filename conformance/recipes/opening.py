@@ -15,7 +15,7 @@ from optconform.adapters.watch.session import UPDATES
 from optconform.errors import BadInput, CannotMeasure
 from optconform.reports.masking import mask
 from optconform.running import interpreter, selection
-from optconform.running.interpreter import Interpreter
+from optconform.running.environment import Interpreter
 from optconform.running.settings import Settings
 from optconform.running.subject import LOAD, Subject
 from optconform.running.workers import Channel, Failed, Worker

@@ -19,7 +19,7 @@ from optconform.adapters.watch.children import JOURNAL
 from optconform.errors import BadInput, CannotMeasure
 from optconform.reports.masking import mask
 from optconform.running import interpreter
-from optconform.running.interpreter import Interpreter
+from optconform.running.environment import Interpreter
 from optconform.running.settings import Settings
 from optconform.running.workers import Worker
 

@@ -138,8 +138,8 @@ def _event_choices(stage: Stage) -> Iterator[Choice]:
         yield Choice("resume", events={"resume": method}, slow_to_trace=index > 0)
     for way in info.compositions:
         yield Choice("composed", events={"composed": way})
-    for method, moment in itertools.product(info.methods, ("call-before", "call-during")):
-        yield Choice("call", events={moment: method}, slow_to_trace=True)
+    for call, moment in itertools.product(info.methods, ("call-before", "call-during")):
+        yield Choice("call", events={moment: call}, slow_to_trace=True)
     if info.kind == "optimizer" and info.rate:
         yield Choice("varying-rate", events={"varying-rate": True})
         yield Choice("varying-rate", events={"varying-rate": "scheduler"})
@@ -171,7 +171,7 @@ def clashes(all_choices: Sequence[Choice]) -> list[frozenset[int]]:
     return [pair for pair in found if -1 not in pair]
 
 
-def case_of(info: Info, chosen: Iterable[Choice] = (), **events: Any) -> Case:
+def case_of(info: Info, chosen: Iterable[Choice] = (), /, **events: Any) -> Case:
     """The case with these choices. It states each required option that `fixed.py` does not supply."""
     implied = fixed.required(info)
     own = dict(options.required_values(info))

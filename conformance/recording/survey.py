@@ -363,7 +363,8 @@ class Survey:
         groups = [frozenset({index}) for index in candidates] + list(self._pairs(candidates))
         if not any(self.choices[index].options for index in candidates):
             return []
-        covering, added = self._covering(path), []
+        covering = self._covering(path)
+        added: list[Row] = []
         sharp = [self._row_of(case) for case in self._telling_cases(path)]
         sharp = [row for row in sharp if all(self.choices[index].grade != "coarse" for index in row)]
         most = sum(bool(self.choices[i].options) for i in candidates) * (1 if path.traced else 3)

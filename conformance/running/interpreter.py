@@ -7,12 +7,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from optconform.errors import BadInput, CannotMeasure
 
 from . import layers
+from .environment import Interpreter
 
 _OLDEST = (3, 9)
 _ASK = """
@@ -30,22 +30,6 @@ _TOOL_RECEIPTS = ("uv-receipt.toml", "pipx_metadata.json")
 """`uv tool install` and pipx leave these in the environment that they make for a tool."""
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Interpreter:
-    """An interpreter that can run workers."""
-
-    executable: str
-    version: str
-    installed: frozenset[str]
-    """Which of the modules that were asked about it can import."""
-    env: dict[str, str]
-    prefix: str = ""
-
-    @property
-    def has_framework(self) -> bool:
-        return bool(self.installed - {"numpy"})
 
 
 def find(python: str | None, requirements: Sequence[str], modules: Iterable[str]) -> Interpreter:

@@ -19,11 +19,10 @@ from optconform.errors import CannotMeasure
 from optconform.reports.masking import mask
 
 from . import pip_settings
+from .environment import Interpreter
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
-
-    from .interpreter import Interpreter
 
 _LIST_PACKAGES = """
 import sys
@@ -44,7 +43,7 @@ class _Package:
     requires: Sequence[str]
 
 
-def install(base: "Interpreter", requirements: Sequence[str]) -> Path:
+def install(base: Interpreter, requirements: Sequence[str]) -> Path:
     """Returns a folder with just the packages that installing `requirements` would add or replace.
 
     Each requirement gets the newest release that it allows. The log says which, and what it leaves behind.
@@ -71,7 +70,7 @@ def install(base: "Interpreter", requirements: Sequence[str]) -> Path:
     return layer
 
 
-def _resolve(base: "Interpreter", requirements: Sequence[str]) -> list[str]:
+def _resolve(base: Interpreter, requirements: Sequence[str]) -> list[str]:
     """The exact releases that would be added or replaced."""
     upgrades = [f"--upgrade-package={name}" for name in _names(requirements)]
     wanted = list(requirements) if "numpy" in base.installed else [*requirements, "numpy"]
@@ -82,7 +81,7 @@ def _resolve(base: "Interpreter", requirements: Sequence[str]) -> list[str]:
     return [_ADDRESS.sub(lambda url: logins.get(url["host"], url[0]), pin) for pin in pins]
 
 
-def _build(base: "Interpreter", pins: list[str], cache: Path) -> Path:
+def _build(base: Interpreter, pins: list[str], cache: Path) -> Path:
     """The layer of `pins` in `cache`. It appears whole or not at all, however many runs want it."""
     from filelock import FileLock
 
@@ -99,7 +98,7 @@ def _build(base: "Interpreter", pins: list[str], cache: Path) -> Path:
     return layer
 
 
-def uv(base: "Interpreter", options: list[str], requirements: list[str]) -> str:
+def uv(base: Interpreter, options: list[str], requirements: list[str]) -> str:
     """Runs `uv pip install`, and returns what it says."""
     from uv import find_uv_bin
 
@@ -113,7 +112,7 @@ def uv(base: "Interpreter", options: list[str], requirements: list[str]) -> str:
     return done.stderr
 
 
-def _describe(base: "Interpreter", requirements: Sequence[str], layer: Path) -> None:
+def _describe(base: Interpreter, requirements: Sequence[str], layer: Path) -> None:
     """Logs the releases that are now in use, and the installed packages that need others."""
     from packaging.utils import canonicalize_name
 
@@ -135,7 +134,7 @@ def _describe(base: "Interpreter", requirements: Sequence[str], layer: Path) -> 
                 _log.warning(hint, name, package.version, unmet, name)
 
 
-def _packages(base: "Interpreter") -> dict[str, _Package]:
+def _packages(base: Interpreter) -> dict[str, _Package]:
     """What is installed, by canonical name."""
     from packaging.utils import canonicalize_name
 

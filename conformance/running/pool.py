@@ -18,7 +18,7 @@ from optconform.reports.model import Finding
 
 from . import selection, selfcheck
 from .aliases import Replies, SharingChannel
-from .interpreter import Interpreter
+from .environment import Interpreter
 from .notes import Notes
 from .selection import Host, Job
 from .settings import Settings

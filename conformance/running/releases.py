@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 from optconform.errors import BadInput, CannotMeasure
 
 from . import layers
-from .interpreter import Interpreter
+from .environment import Interpreter
 
 
 def between(python: Interpreter, package: str, oldest: str, newest: str) -> list[str]:

@@ -15,7 +15,7 @@ from optconform.adapters.frameworks import FRAMEWORKS, OCTAVE, Framework
 from optconform.errors import BadInput
 from optconform.recipes import command
 
-from .interpreter import Interpreter
+from .environment import Interpreter
 from .workers import Channel, Failed
 
 EVERYTHING = "*"

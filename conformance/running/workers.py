@@ -15,7 +15,7 @@ import psutil
 
 from optconform.adapters import devices, wire, worker
 
-from .interpreter import Interpreter
+from .environment import Interpreter
 
 
 @dataclass
