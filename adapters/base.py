@@ -45,7 +45,10 @@ class Factory:
 
     def make(self, model: Any, parameters: Any) -> Any:
         """Whatever the function returns."""
-        return self.function(**{name: model if name == "model" else parameters for name in self.wanted})
+        arguments = {name: model if name == "model" else parameters for name in self.wanted}
+        if {"group_of", "elements"} <= inspect.signature(self.function).parameters.keys():
+            arguments["elements"] = None  # a port, which would refuse a stand-in for its size
+        return self.function(**arguments)
 
     def __call__(self, model: Any, parameters: Any) -> tuple[Any, Any]:
         """Returns the optimizer, and its scheduler or None."""
