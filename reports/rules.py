@@ -70,10 +70,19 @@ def rows(lookup: Lookup) -> list[RuleRow]:
     is_few = len(lookup.targets) <= _FEW
     for (name, environment), questions in lookup.targets.items():
         findings = [finding for own in questions.values() for finding in own]
-        first = next((f for f in findings if f.kind in ("family", "shape", "load")), None)
+        first = _deciding(findings)
         if is_few or first or name in results.selection or name in results.outlines:
             found.append(_row(lookup, findings, first, lookup.release(name, environment)))
     return sorted(found, key=_order)
+
+
+def _deciding(findings: Sequence[Finding]) -> Finding | None:
+    """The first finding that says what the target is. A probe that it refuses says nothing of its rule."""
+    asked = [f for f in findings if f.kind in ("family", "shape", "load")]
+    answered = [f for f in asked if not f.failure]
+    if not answered and any(f.recording for f in findings):
+        return next((f for f in asked if f.status == "error"), None)
+    return next(iter(answered or asked), None)
 
 
 def _order(row: RuleRow) -> tuple[object, ...]:

@@ -85,7 +85,16 @@ def _condition(terms: Sequence[Term], cases: Sequence[Case]) -> str:
             parts.append(f"at the default `{term.name}`")
         elif term.test in ("event", "event-is"):
             parts.append(" or ".join(dict.fromkeys(_event(term.name, case) for case in cases)))
-    return " ".join(filter(None, parts))
+    return _in_a_row(filter(None, parts))
+
+
+def _in_a_row(parts: Iterable[str]) -> str:
+    """A clause needs an "and" before whatever follows it."""
+    text = ""
+    for part in parts:
+        text += (" and " if text.startswith(("when ", "after ")) or " when " in text else " ") + part
+        text = text.strip()
+    return text
 
 
 def _option(term: Term, cases: Sequence[Case]) -> str:
@@ -123,7 +132,7 @@ def joined(*parts: str) -> str:
     for part in parts:
         if part and not any(part in other for other in kept):
             kept.append(part)
-    return " ".join(kept)
+    return _in_a_row(kept)
 
 
 def of_answers(old: Finding, new: Finding) -> str:

@@ -46,7 +46,7 @@ def expand(case: Case, stage: Stage, path: str) -> Scenario:
         if not 0 < steps <= MOST_STEPS:
             raise ValueError(steps)
         fields: dict[str, Any] = {"path": path, **_options(case, stage.info)}
-        for name, value in case.events.items():
+        for name, value in sorted(case.events.items()):
             fields |= EVENTS[name].fields(value, steps)
         if stage.info.kind == "schedule":
             return Scenario(np.zeros(0), np.zeros((steps, 0)), **fields)
@@ -69,7 +69,11 @@ def _options(case: Case, info: Info) -> dict[str, Any]:
         own[info.rate] = fixed.LEARNING_RATE
     own |= {name: value for name, value in case.options.items() if name not in inner_names}
     inner = {inner_names[name]: value for name, value in case.options.items() if name in inner_names}
-    return {"options": options.for_worker(info, own), "inner": inner}
+    # A stored case has lost its order. Sorted, a whole list comes before the elements that are set in it.
+    return {
+        "options": options.for_worker(info, dict(sorted(own.items()))),
+        "inner": dict(sorted(inner.items())),
+    }
 
 
 def _with_steps(case: Case, stage: Stage, fields: dict[str, Any]) -> Scenario:
