@@ -40,8 +40,8 @@ _TEN = " ".join(f"all-{index}.json" for index in range(10))
 COMMANDS = [
     # name, Python's arguments, floor, the ratio aimed at, exit status
     ("run, the three SGDs", f"-m optconform run {_SGDS}", "F", 1.5, 0),
-    ("run 'tf.keras.*'", "-m optconform run tf.keras.*", "F", 3.5, 0),
-    ("run 'torch.*' 'tf.*'", "-m optconform run torch.* tf.*", "F", 6, 0),
+    ("run 'tf.keras.*'", "-m optconform run tf.keras.*", "F", None, 0),
+    ("run 'torch.*' 'tf.*'", "-m optconform run torch.* tf.*", "F", None, 0),
     ("--help", "-m optconform --help", "F", 0.05, 0),
     ("a usage error", "-m optconform run --no-such-option", "F", 0.05, 2),
     ("diff, everything", "-m optconform diff all-0.json all-1.json", "F", 0.5, 0),
@@ -66,7 +66,15 @@ COMMANDS = [
     ("assert_follows, 1 call", _FOLLOWS.format(1), "T", None, 0),
     ("assert_follows, 10 calls", _FOLLOWS.format(10), "T", None, 0),
     ("pytest suite, the 5 SGDs", f"{_SUITE} -k 'SGD or MomentumOptimizer'", "F", None, 0),
-    ("pytest suite, all 41 targets", _SUITE, "F", None, 0),
+    ("pytest suite, all targets", _SUITE, "F", None, 0),
+]
+RELEASED = "23584de"
+AGAINST_RELEASE = [
+    # name, targets, the ratio aimed at
+    ("the three SGDs", _SGDS, 1.0),
+    ("'tf.keras.*'", "tf.keras.*", 0.8),
+    ("'torch.*' 'tf.*'", "torch.* tf.*", 0.8),
+    ("all that it measured", "torch.* tf.* tf_keras.* keras.* optax.*", 0.5),
 ]
 SCRIPTS = [
     *sorted(EXAMPLES.glob("torch/*.py")),
@@ -86,11 +94,13 @@ SIZES = [(10**6, 8, 0.1), (10**7, 8, None), (100, 10**5, 1.5), (100, 10**6, None
 """The reference's steps and parameters, and the ratio aimed at."""
 
 
-def timed(arguments: list[str], folder: Path, status: int = 0) -> tuple[float, int]:
+def timed(arguments: list[str], folder: Path, status: int = 0, **variables: str) -> tuple[float, int]:
     """The wall time of a Python process, and the peak of its tree's resident bytes."""
     with tempfile.TemporaryFile() as log:
         start, peak = time.perf_counter(), 0
-        process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            [sys.executable, *arguments], cwd=folder, env=os.environ | variables, stdout=log, stderr=log
+        )
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
                 root = psutil.Process(process.pid)
@@ -112,6 +122,19 @@ def measure_everything(folder: Path) -> None:
     for index in range(10):
         results["environments"][0]["python"] = f"3.{index}"
         (folder / f"all-{index}.json").write_text(json.dumps(results))
+
+
+def against_release(name: str, targets: str, aim: float, repeats: int) -> None:
+    """`run` against the same command of the released commit, R, on the same frameworks."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, released = Path(scratch), str(Path(scratch, "released"))
+        source = f"git+{EXAMPLES.parent.as_uri()}@{RELEASED}"
+        timed(["-m", "pip", "install", "--no-deps", "--target", released, source], folder)
+        command = ["-m", "optconform", "run", *targets.split()]
+        runs = [
+            (*timed(command, folder), timed(command, folder, PYTHONPATH=released)[0]) for _ in range(repeats)
+        ]
+    row(name, [(seconds, base) for seconds, _, base in runs], "R", aim, max(peak for _, peak, _ in runs))
 
 
 def check_script(script: Path, name: str, repeats: int) -> None:
@@ -178,6 +201,11 @@ def main() -> None:
                 ]
                 peak = max(memory for _, _, memory in runs)
                 row(name, [(seconds, base) for base, seconds, _ in runs], floor, aim, peak)
+
+    for targets_name, targets, aim in AGAINST_RELEASE:
+        name = f"against {RELEASED}: {targets_name}"
+        if any(word in name for word in given.words):
+            against_release(name, targets, aim, given.repeats)
 
     for script in SCRIPTS:
         name = f"check, script {script.stem}"
