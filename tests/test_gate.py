@@ -196,7 +196,7 @@ def test_a_renamed_target_is_dropped_by_the_printed_command(project):
     (project.folder / "t.py").write_text("import toy\nclass a(toy.Momentum): pass\n")
     project("check", "t.py:a", "--update")
     (project.folder / "t.py").write_text("import toy\nclass b(toy.Momentum): pass\n")
-    command = re.search("optconform (check --drop .*)", project("check", status=3))[1]
+    command = re.search("optconform (check --drop .*)", project("check", status=1))[1]
     project(*shlex.split(command))
     assert "Nothing changed in toy.Momentum." in project("check")
 

@@ -29,7 +29,6 @@ for script in json.load(sys.stdin):
 print(json.dumps(printed))
 """
 OTHERS = [
-    "tf.keras.optimizers.Adam",
     "tf.keras.optimizers.schedules.CosineDecay",
     "tf.compat.v1.train.exponential_decay",
     "torch.optim.lr_scheduler.StepLR",
@@ -105,7 +104,6 @@ def printed(outputs, repository):
         ("torch.optim.SGD [fused, float32] overflow-step:first-step", r"got: nan\nDIFFERS"),
         ("torch.optim.SGD [foreach, float32] inputs", r"step 2: the gradient is OVERWRITTEN"),
         ("tf.keras.optimizers.SGD [default, float32] momentum-rule", r"-0\.515625 got: 0\.0\nDIFFERS"),
-        ("tf.keras.optimizers.Adam [default, float32] sparse-repeats", r"0\.364\d+ got: 0\.389\d+\nDIFFERS"),
         ("examples/handwritten.py:Neither [default, float32] momentum-rule", r"got: -0\.167\d+\nDIFFERS"),
     ],
 )
@@ -113,6 +111,15 @@ def test_a_reported_script_shows_its_discrepancy(outputs, printed, about, ending
     script = next(script for folder in outputs for script in in_report(folder) if about in script)
     assert re.search(ending + r"\n\Z", printed[script]), printed[script]
     assert len(script.splitlines()) <= 50
+
+
+@pytest.mark.slow
+def test_the_scripts_of_keras_adam(cli, repository, tmp_path):
+    assert cli("run", "tf.keras.optimizers.Adam", "--out", tmp_path).returncode == 0
+    sparse = next(script for script in in_report(tmp_path) if "[default, float32] sparse-repeats" in script)
+    first, *played = run([sparse, *replays(tmp_path)], repository)
+    assert re.search(r"0\.364\d+ got: 0\.389\d+\nDIFFERS\n\Z", first), first
+    assert played and all(output.endswith("matches\n") for output in played)
 
 
 def test_every_reported_script_reproduces(outputs, printed):

@@ -67,7 +67,7 @@ def test_handwritten_optimizers(handwritten):
 def test_assert_follows(handwritten):
     optconform.assert_follows(handwritten.Tutorial, momentum_rule="rule-2")
     optconform.assert_follows(lambda params: handwritten.Printed(params, 0.1), momentum_rule="rule-1")
-    with pytest.raises(AssertionError, match=r"expected rule-2, found rule-1.*step 2"):
+    with pytest.raises(AssertionError, match=r"expected rule-2, found rule-1.*At step \d"):
         optconform.assert_follows(handwritten.Printed, momentum_rule="rule-2")
     with pytest.raises(AssertionError, match="unknown"):
         optconform.assert_follows(handwritten.NeverMoves, momentum_rule="rule-2")

@@ -20,8 +20,7 @@ USUAL = {
     *("other_momentum_rule", "rate_off_by_1e5", "large_tensors_in_half", "maximize_negates_decay"),
     *("zero_grad_keeps_the_tensor", "velocity_in_place", "boundary_a_step_late", "cosine_as_a_square"),
     *("maximize_lost_under_amsgrad", "decay_lands_on_a_contiguous_copy", "inner_decay_dropped"),
-    *("clips_only_eagerly", "average_not_written_at_the_end"),
-    *("complex_square_without_conjugate", "schedule_read_a_step_early", "rate_distributed"),
+    *("average_not_written_at_the_end", "complex_square_without_conjugate", "schedule_read_a_step_early"),
 }
 """The cases of the usual test run. The others are slow tests."""
 UNSEEN = {

@@ -107,7 +107,8 @@ class KerasRun(Run):
         return True
 
     def call(self, method: str, argument: str) -> None:
-        given = self.params[::-1]
+        # Ahead of a run, a method picks parameters out, in any order. During one, it acts on all as built.
+        given = self.params if self.thetas else self.params[::-1]
         if argument in signatures.NAME_LISTS:
             given = ["0"]  # a part of the first parameter's name, as "bias" is in a model
         getattr(self.inner, method)(**{argument: given} if argument else {})

@@ -26,6 +26,7 @@ from .conditions import Cluster, Locator
 
 ROUNDING = 1e-6
 """A change of less than this share of the update is of the size of float32's rounding."""
+_ORDERS_OF_SIZE = (ROUNDING, 1e-4, 1e-2, 1)
 _LARGE_ENOUGH = 0.01
 """One change can explain another of a hundred times its size, as inputs differ from case to case."""
 _SHOWS_WITH = {
@@ -98,9 +99,9 @@ def group(changes: Sequence[Change], sides: Sides, waiver: str = "") -> list[Cau
     return [_cause(same, sides, waiver) for same in alike.values()]
 
 
-def _sort_of(each: _Group) -> tuple[str, bool, bool]:
+def _sort_of(each: _Group) -> tuple[str, int]:
     """Keeps apart what only shares its condition: changes of another kind, or of another order of size."""
-    return each.changes[0].kind, each.size >= 1, each.size >= ROUNDING
+    return each.changes[0].kind, sum(each.size >= limit for limit in _ORDERS_OF_SIZE)
 
 
 def _of_target(
@@ -126,13 +127,25 @@ def _of_target(
             if lead.changes[0].finding.kind == "default" and (is_general or not lead.effect):
                 lead.effect, lead.size, lead.when = found.effect, found.size, "" if is_general else found.when
 
-    for change in sorted(evidence, key=lambda change: (-change.size, plainness(change.finding))):
+    for change in _most_telling_first(evidence):
         home = max((g for g in groups if _accounts_for(g, change)), key=lambda g: g.size, default=None)
         if home:
             home.changes.append(change)
         else:
             groups.append(_of_evidence(change, changes, sides))
     return groups
+
+
+def _most_telling_first(evidence: Sequence[Change]) -> list[Change]:
+    """By size, but among the largest the plainest leads: it says best when the change shows."""
+    largest = max((change.size for change in evidence), default=0)
+
+    def rank(change: Change) -> tuple[object, ...]:
+        finding, is_smaller = change.finding, change.size < largest / 10
+        is_busy = finding.case.name == "all-options"
+        return is_smaller, finding.dtype != "float32", is_busy, -change.size, plainness(finding)
+
+    return sorted(evidence, key=rank)
 
 
 def _is_named(change: Change) -> bool:

@@ -11,7 +11,7 @@ from optconform.recording import laws_causes
 from optconform.recording.laws import BROKEN
 from optconform.reports import files, summary
 from optconform.reports.lookup import Lookup
-from optconform.reports.model import LAW, Cause, Results
+from optconform.reports.model import LAW, Cause, Finding, Results
 
 from . import causes, faults, upgrades
 from .agreement import across_paths
@@ -30,7 +30,8 @@ def merge(runs: Sequence[Results]) -> Results:
 
 def of(results: Results) -> list[Cause]:
     """Returns the faults of the targets, and the ways in which their paths disagree."""
-    found = [*faults.causes(results), *_between_paths(results), *laws_causes.causes(results)]
+    own_faults = faults.causes(results)
+    found = [*own_faults, *_between_paths(results, own_faults), *laws_causes.causes(results)]
     found[:0] = outlines.concerns(results)
     if len(results.environments) > 1:
         lookup = Lookup(results, most=0)
@@ -48,10 +49,16 @@ def _urgency(cause: Cause) -> tuple[bool, bool, float, str]:
     return not math.isinf(cause.size), cause.size != FROZEN, -cause.size, cause.title
 
 
-def _between_paths(results: Results) -> Iterator[Cause]:
+def _place(finding: Finding) -> tuple[int, str, str, str]:
+    return finding.environment, finding.target, finding.path, finding.dtype
+
+
+def _between_paths(results: Results, own_faults: Sequence[Cause]) -> Iterator[Cause]:
     """The disagreements that no fault of one side, and no broken law, explains."""
     changes, agreeing = across_paths(results.findings, results.recordings)
     broken = {(f.target, f.case.name) for f in results.findings if f.kind == LAW and f.answer == BROKEN}
+    frozen = {_place(f) for fault in own_faults if fault.size == FROZEN for f in fault.findings}
+    changes = [change for change in changes if change.size != FROZEN or _place(change.finding) not in frozen]
     for cause in causes.group(changes, causes.Sides(results, results, agreeing)):
         sides = [side for change in cause.changes for side in (change.old, change.new) if side]
         if any(faults.is_fault(side, results) for side in sides):

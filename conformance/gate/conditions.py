@@ -26,6 +26,9 @@ _APART = 10
 """Changes that are this many times as large as all the others may have a cause of their own."""
 _MOST_CLUSTERS = 6
 _LONG = 100
+_SETTING_OPTIONS = ("group-all", "varying-all")
+_TIE = 0.1
+"""A condition that the same changed cases meet is a rival if it scores at most this much less."""
 
 
 class Term(NamedTuple):
@@ -50,13 +53,13 @@ class Cluster:
     """Whether these are only what is left over, with no condition in common."""
 
 
-def terms_of(case: Case, on_by_default: Mapping[str, bool]) -> frozenset[Term]:
+def terms_of(case: Case, on_by_default: dict[str, bool]) -> frozenset[Term]:
     """Everything that a condition could say of a case."""
     terms = set()
-    for name, is_on in {
-        **on_by_default,
-        **{name: bool(value) for name, value in case.options.items()},
-    }.items():
+    # An option that one group has, or that changes during the run, is on too.
+    set_later = {name: True for event in _SETTING_OPTIONS for name, _ in case.events.get(event, [])}
+    given = {name: bool(value) for name, value in case.options.items()}
+    for name, is_on in (on_by_default | given | set_later).items():
         terms.add(Term("on" if is_on else "off", name))
         terms.add(Term("is", name, repr(case.options[name])) if name in case.options else Term("unset", name))
     for name, value in case.events.items():
@@ -75,7 +78,7 @@ class Locator:
         changes: Sequence[Change],
         unchanged: Sequence[Finding],
         recordings: Mapping[str, Recording],
-        on_by_default: Mapping[str, bool],
+        on_by_default: dict[str, bool],
     ) -> None:
         self.changes = changes
         findings = [*(change.finding for change in changes), *unchanged]
@@ -135,7 +138,8 @@ class Locator:
         rivals: dict[frozenset[str], tuple[Term, ...]] = {}
         for terms in sorted(scores, key=scores.__getitem__, reverse=True):
             names = frozenset(term.name for term in terms)
-            is_alike = (self._meeting(terms) ^ meeting) & (hits | misses) == 0
+            apart = self._meeting(terms) ^ meeting
+            is_alike = not apart & hits and (not apart & misses or scores[terms] >= scores[best] - _TIE)
             if (
                 is_alike
                 and len(terms) == len(best)
