@@ -147,11 +147,17 @@ class Locator:
             ):
                 rivals.setdefault(names, terms)
         rivals.pop(frozenset(term.name for term in best), None)
-        is_everywhere = all(
-            path & meeting & hits or not path & meeting & misses for path in self.on_path.values()
+        is_everywhere = not any(
+            self._is_clear(path & meeting & misses)
+            for path in self.on_path.values()
+            if not path & meeting & hits
         )
         changes = [self.changes[index] for index in sorted(members)]
         return Cluster(best, changes, is_everywhere, tuple(rivals.values())), members
+
+    def _is_clear(self, unchanged: int) -> bool:
+        """Whether these cases clear a path. In a single busy one, another option may hide the fault."""
+        return bool(unchanged & self.plain) or unchanged.bit_count() > 1
 
     def _meeting(self, terms: Sequence[Term]) -> int:
         meeting = -1

@@ -1,0 +1,136 @@
+"""Plays every pair of choices on a path, and then enough cases to tell the pairs apart."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from optconform.adapters.scenario import Path
+from optconform.reports.model import Case
+
+from . import tolerance
+from .choice_table import ChoiceTable
+from .covering import Covering, Row
+
+_MOST_BLANKS = 12
+"""After this many cases in which no fault could show, a path's other pairs count as not covered."""
+
+
+class Pairs:
+    """The pairs of one target. Edge values are narrowed down on `first`, the name of its first path."""
+
+    def __init__(self, table: ChoiceTable, first: str) -> None:
+        self.table, self.first = table, first
+        self.choices, self.recordings = table.choices, table.recordings
+
+    def cover(self, path: Path, shared: Sequence[Row]) -> list[Row]:
+        """Plays the rows of an earlier path, and then more until every pair occurs. Returns all its rows."""
+        covering, unseen = self.table.covering(path), self.table.unseen(path)
+        usable = self._usable(path)
+        for pair in self._pairs(usable):
+            if pair & unseen:
+                covering.wanted[pair] = 1
+        for case in self.table.telling_cases(path):
+            covering.cover(self.shown_by(case))
+
+        rows, blanks = [], 0
+        proposals = itertools.chain(shared, iter(lambda: self._next_row(covering, usable), None))
+        for row in proposals:
+            if blanks >= _MOST_BLANKS:
+                break
+            if not covering.allows(row):
+                continue
+            played = self.table.record(row, path)
+            if played.recording and tolerance.is_telling(played.recording):
+                rows.append(row)
+                shown = set(self.shown_by(self.table.case(row)))
+                # A pair that even a row made for it does not show is given up, or it would be tried for ever.
+                covering.cover(shown if shown & covering.wanted.keys() else self._pairs(row))
+            elif played.recording:
+                blanks += 1
+                edges = self._blinding_edges(row)
+                if len(edges) > 1:
+                    covering.conflicts.append(edges)
+                else:
+                    covering.cover(self._pairs(row))
+        return rows
+
+    def separate(self, path: Path) -> list[Row]:
+        """Plays more rows, until a fault that needs an option and one thing more can be pinned on the two."""
+        if any(not case.name for case in self.recordings.held_cases(path.name)):
+            return []
+        everyday = [
+            index for index in self._usable(path) if self.choices[index].grade in ("ordinary", "edge")
+        ]
+        candidates = [i for i in everyday if self.choices[i].events or self.choices[i].grade == "ordinary"]
+        groups = [frozenset({index}) for index in candidates] + list(self._pairs(candidates))
+        if not any(self.choices[index].options for index in candidates):
+            return []
+        covering = self.table.covering(path)
+        added: list[Row] = []
+        sharp = [self.table.row_of(case) for case in self.table.telling_cases(path)]
+        sharp = [row for row in sharp if all(self.choices[index].grade != "coarse" for index in row)]
+        most = sum(bool(self.choices[i].options) for i in candidates) * (1 if path.traced else 3)
+        for _ in range(most):
+            row = covering.separating_row(groups, sharp + added, candidates)
+            if not row:
+                break
+            played = self.table.record(row, path)
+            if played.recording and tolerance.is_telling(played.recording):
+                added.append(row)
+        return added
+
+    def shown_by(self, case: Case) -> Iterator[Row]:
+        """The pairs in which a fault would show in this case."""
+        row = self.table.row_of(case)
+        coarse = {index for index in row if self.choices[index].grade == "coarse"}
+        switched_off = {name for name, value in case.options.items() if not value}
+        for pair in self._pairs(row):
+            factors = {self.choices[index].factor for index in pair}
+            needed = {self.choices[need].factor for index in pair for need in self.table.needs[index]}
+            is_hidden = coarse - pair or (needed - factors) & switched_off
+            if not is_hidden:
+                yield pair
+
+    def _pairs(self, row: Iterable[int]) -> Iterator[Row]:
+        """The pairs among these choices that are worth covering."""
+        for pair in itertools.combinations(sorted(row), 2):
+            one, other = (self.choices[index] for index in pair)
+            grades = {one.grade, other.grade}
+            is_default_of_no_interest = "default" in grades and "ordinary" not in grades
+            is_too_coarse = one.grade == other.grade == "coarse"
+            is_left_out = "alone" in grades or is_default_of_no_interest or is_too_coarse
+            if one.factor != other.factor and not is_left_out:
+                yield frozenset(pair)
+
+    def _blinding_edges(self, row: Row) -> Row:
+        """The edge values that together leave a row nothing to show, as ε = 0 does beside a zero gradient."""
+        recorder, path = self.recordings.recorder, self.first
+        edges = frozenset(index for index in row if self.choices[index].grade == "edge")
+        others = {index for index in row - edges if self.choices[index].options}
+
+        def is_blank(some: Row) -> bool:
+            stored = recorder.controlled(recorder.play(self.table.case(others | some), path)).recording
+            return stored is not None and not tolerance.is_telling(stored)
+
+        if len(edges) < 2 or not is_blank(edges):
+            return frozenset()
+        for index in sorted(edges):
+            if is_blank(edges - {index}):
+                edges -= {index}
+        return edges
+
+    def _usable(self, path: Path) -> list[int]:
+        """The choices that go into a path's pairs."""
+        return [
+            index
+            for index, choice in enumerate(self.choices)
+            if index not in self.table.idle and not (path.traced and choice.slow_to_trace)
+        ]
+
+    def _next_row(self, covering: Covering, usable: Sequence[int]) -> Row | None:
+        """Rows without a coarse choice come first. Then each coarse choice gets rows of its own."""
+        coarse = [index for index in usable if self.choices[index].grade == "coarse"]
+        sharp = [index for index in usable if index not in coarse]
+        for candidates in [sharp, *([index, *sharp] for index in coarse)]:
+            if row := covering.next_row(candidates):
+                return row
+        return None
