@@ -141,6 +141,7 @@ MistakeKind = Literal[
     "never-cleared",
     "cleared-early",
     "eval-mode",
+    "left-in-eval",
     "scheduler-first",
     "clipped-while-scaled",
     "scheduler-never-stepped",

@@ -273,7 +273,24 @@ for step in range(500):
         each.step()
 """
 )
+VALIDATED = (
+    START.replace("nn.LayerNorm(4)", "nn.Dropout(0.1)")
+    + """
+@torch.no_grad()
+def validate(net):
+    net.eval()
+    net(torch.randn(8, 4))
+    net.train()
+for step in range(1, 1000):
+    learn()
+    optimizer.step()
+    if step % 100 == 0:
+        validate(model)
+"""
+)
+TESTED_AT_THE_END = VALIDATED.replace("step % 100 == 0", "step == 999")
 EDITS = [
+    (VALIDATED, "    net.train()\n", "", "stays in eval mode after its first evaluation"),
     (EPOCHS, "    model.train()\n", "    model.eval()\n", "Classifier is trained in eval mode"),
     (
         BARE,
@@ -330,6 +347,8 @@ EDITS = [
     (PLAIN, "torch.optim.SGD(", "torch.optim.RMSprop(", "the optimizer went from SGD to RMSprop"),
 ]
 HARMLESS = [
+    (TESTED_AT_THE_END, "    net.train()\n", ""),
+    (VALIDATED, "validate(model)", "validate(copy.deepcopy(model))"),
     (BARE, "model = LanguageModel()", "torch.manual_seed(7)\nmodel = LanguageModel()"),
     (BARE, "loss / ACCUMULATION", "(loss + loss * float('inf' if step == 1 else 0)) / ACCUMULATION"),
     (BARE, "learning_rate(", "rate_at("),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..reading import Reading
 from ..recipe import Loop, Mistake, Recipe
 from ..watch import clipping, drifting, frames
-from . import assembly, averaging, following, inventory, winding
+from . import assembly, averaging, following, inventory, modes, winding
 from .assembly import Followed
 from .inventory import Inventory, held_by
 from .tracks import Track
@@ -35,11 +35,7 @@ def reading(watcher: Watcher, places: list[frames.Place]) -> Reading:
 
     unread: list[str] = []
     mistakes = list(_stale(tracks, found, trained))
-    mistakes += [
-        Mistake("eval-mode", type(model).__name__)
-        for model in models
-        if _is_switched_off(model, tracks, trained)
-    ]
+    mistakes += _modes(models, tracks, trained, places)
     optimizers, miniatures, runs = [], [], []
     leader = next(track for track in tracks if track.updates)
     for track in tracks:
@@ -138,13 +134,21 @@ def _stale(tracks: Sequence[Track], found: Inventory, trained: set[int]) -> Iter
             yield Mistake("stale-tensors", type(track.optimizer).__name__, found.indices(stale))
 
 
-def _is_switched_off(model: Any, tracks: Sequence[Track], trained: set[int]) -> bool:
-    """Whether a whole model is in eval mode, where that matters. Two models may take turns at it."""
-    modules = list(model.modules())
-    drops = any(type(m).__name__.startswith("Dropout") and getattr(m, "p", 0) for m in modules)
-    matters = drops or any(getattr(module, "track_running_stats", False) for module in modules)
-    learns = len(tracks) == 1 and any(id(param) in trained for param in model.parameters())
-    return matters and learns and not any(module.training for module in modules)
+def _modes(
+    models: Sequence[Any], tracks: Sequence[Track], trained: set[int], places: list[frames.Place]
+) -> Iterator[Mistake]:
+    """The models that train in eval mode, now or later, where that matters. Two may take turns at it."""
+    for model in models:
+        modules = list(model.modules())
+        drops = any(type(m).__name__.startswith("Dropout") and getattr(m, "p", 0) for m in modules)
+        matters = drops or any(getattr(module, "track_running_stats", False) for module in modules)
+        learns = len(tracks) == 1 and any(id(param) in trained for param in model.parameters())
+        if not matters or not learns:
+            continue
+        if not any(module.training for module in modules):
+            yield Mistake("eval-mode", type(model).__name__)
+        elif modes.is_left_in_eval(model, places):
+            yield Mistake("left-in-eval", type(model).__name__)
 
 
 def _loop_mistakes(track: Track, followed: Followed) -> Iterator[Mistake]:

@@ -39,6 +39,10 @@ _MISTAKES = {
         "gradients are cleared between the backward pass and the step of {subject}, so nothing trains",
         "Call `zero_grad()` before the backward pass, or after the step.",
     ),
+    "left-in-eval": (
+        "{subject} stays in eval mode after its first evaluation: the loop never calls `train()`",
+        "Call `train()` on it after each evaluation.",
+    ),
     "eval-mode": (
         "{subject} is trained in eval mode, so its dropout is off and its batch statistics stand still",
         "Call `train()` on it after loading or evaluating it.",
