@@ -136,6 +136,7 @@ def test_an_optimizer_that_keeps_its_options_as_attributes():
     optconform.assert_follows(Mine, momentum_rule="rule-1")
 
 
+@pytest.mark.slow
 def test_own_targets_of_the_other_frameworks(repository):
     names = {
         "KerasMomentum": "rule-2",

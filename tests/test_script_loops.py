@@ -374,7 +374,8 @@ def read(tmp_path_factory):
     """The recipe of each script above, by its source."""
     edited = [base.replace(old, new) for base, old, new, *_ in EDITS + HARMLESS]
     loops = [START + source for source, _ in LOOPS.values()]
-    sources = [BARE, EPOCHS, GAN, PLAIN, PHASES, CALLBACK, IN_TURN, BY_DATA, BY_DATA + "\n", *edited, *loops]
+    bases = {base for base, *_ in EDITS + HARMLESS}
+    sources = [*sorted(bases), BY_DATA, BY_DATA + "\n", *edited, *loops]
     recipes = read_scripts(tmp_path_factory.mktemp("loops"), {source: source for source in sources})
 
     def recipe(source):

@@ -116,7 +116,8 @@ def test_an_interrupted_check_leaves_no_trace(project, pipe, tmp_path, number):
     before = contents(project)
     arguments = [sys.executable, "-P", "-m", "optconform", "run", "python train.py", "--out", tmp_path / "o"]
     env = {**os.environ, "PIDS": pipe[0], "STALL": "1"}
-    with subprocess.Popen(arguments, cwd=project, env=env, stderr=subprocess.PIPE, text=True) as tool:
+    heed = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}  # a background job ignores it
+    with subprocess.Popen(arguments, cwd=project, env=env, stderr=subprocess.PIPE, text=True, **heed) as tool:
         while not (project / "out" / "step-0.pt").exists():
             assert tool.poll() is None
             time.sleep(0.05)

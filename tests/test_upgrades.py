@@ -164,7 +164,7 @@ ILL_CONDITIONED = [
 @pytest.mark.parametrize(
     ("targets", "repeats"),
     [
-        pytest.param(["torch.optim.RMSprop", "torch.optim.LBFGS"], 0, id="few"),
+        pytest.param(["torch.optim.Rprop", "torch.optim.LBFGS"], 0, id="few"),
         slow([*ILL_CONDITIONED, "optax.adam", "optax.radam"], 0, id="optax"),
         slow(["torch.*", SGD, "optax.sgd"], 5, id="many"),
     ],

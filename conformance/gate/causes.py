@@ -7,7 +7,7 @@ no longer fits its rule, is evidence for a cause, or a cause of its own if none 
 
 import dataclasses
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -113,12 +113,12 @@ def _of_target(
 
     groups = [_of_answers(same, unchanged) for same in summary.grouped(named, _answers).values()]
     groups.sort(key=lambda each: -each.size)
-    leads = list(groups)
+    leads, roles = list(groups), _roles_of(on_by_default.keys())
     steady = [finding for finding in unchanged if finding.recording]
     for same_kind in summary.grouped(recorded, lambda change: change.kind).values():
         for cluster in Locator(same_kind, steady, sides.new.recordings, on_by_default).clusters():
             found = _of_cluster(cluster, sides)
-            lead = next((lead for lead in leads if _names(lead, cluster, found)), None)
+            lead = next((lead for lead in leads if _names(lead, cluster, found, roles)), None)
             if not lead:
                 groups.append(found)
                 continue
@@ -216,7 +216,14 @@ def _ignoring(cluster: Cluster, sides: Sides) -> str:
     return ""
 
 
-def _names(lead: _Group, cluster: Cluster, found: _Group) -> bool:
+def _roles_of(options: Collection[str]) -> dict[str, str]:
+    """By option. If none is named like a momentum, then any with a name of its own may be that."""
+    if {"momentum", "beta1"} & {_ROLES.get(name) for name in options}:
+        return _ROLES
+    return dict.fromkeys(options, "momentum") | _ROLES
+
+
+def _names(lead: _Group, cluster: Cluster, found: _Group, roles: dict[str, str]) -> bool:
     """Whether a changed answer or default is what a cluster of recordings shows."""
     first, example = lead.changes[0], found.changes[0]
     if first.finding.kind == "default":
@@ -226,7 +233,7 @@ def _names(lead: _Group, cluster: Cluster, found: _Group) -> bool:
     if lead.size < _LARGE_ENOUGH * min(found.size, 1):
         return False
     shows_with = _SHOWS_WITH.get(first.finding.kind, set())
-    about = {_ROLES.get(term.name, term.name) for term in cluster.terms if term.test != "unset"}
+    about = {roles.get(term.name, term.name) for term in cluster.terms if term.test != "unset"}
     always_shows = first.finding.kind not in TRAITS or TRAITS[first.finding.kind].needs in _ALWAYS_SHOWS
     return about <= shows_with and bool(about or always_shows)
 

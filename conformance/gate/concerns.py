@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from optconform.adapters import paths
+from optconform.probing.roles import ALIASES
 from optconform.recipes import outlines
 from optconform.recording import laws_causes
 from optconform.recording.laws import BROKEN
 from optconform.reports import files, summary
 from optconform.reports.lookup import Lookup
-from optconform.reports.model import LAW, Cause, Finding, Results
+from optconform.reports.model import LAW, Cause, Change, Finding, Results
 
 from . import causes, faults, upgrades
 from .agreement import across_paths
@@ -53,12 +54,23 @@ def _place(finding: Finding) -> tuple[int, str, str, str]:
     return finding.environment, finding.target, finding.path, finding.dtype
 
 
+def _is_expected_nan(change: Change, broken: set[tuple[str, str]]) -> bool:
+    """Whether one path has NaN in a case that invites it, so that the two differ only in how they go wrong."""
+    finding, gap = change.finding, change.gap
+    if not gap or None not in (gap.observed, gap.expected):
+        return False
+    has_no_epsilon = any(finding.case.options.get(name) == 0 for name in ALIASES["eps"])
+    underflows = finding.dtype == "float16" and (finding.target, "finite") in broken
+    return "extremes" in finding.case.events or has_no_epsilon or underflows
+
+
 def _between_paths(results: Results, own_faults: Sequence[Cause]) -> Iterator[Cause]:
     """The disagreements that no fault of one side, and no broken law, explains."""
     changes, agreeing = across_paths(results.findings, results.recordings)
     broken = {(f.target, f.case.name) for f in results.findings if f.kind == LAW and f.answer == BROKEN}
     frozen = {_place(f) for fault in own_faults if fault.size == FROZEN for f in fault.findings}
     changes = [change for change in changes if change.size != FROZEN or _place(change.finding) not in frozen]
+    changes = [change for change in changes if not _is_expected_nan(change, broken)]
     for cause in causes.group(changes, causes.Sides(results, results, agreeing)):
         sides = [side for change in cause.changes for side in (change.old, change.new) if side]
         if any(faults.is_fault(side, results) for side in sides):
