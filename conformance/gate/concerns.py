@@ -55,7 +55,7 @@ def _place(finding: Finding) -> tuple[int, str, str, str]:
 
 
 def _is_expected_nan(change: Change, broken: set[tuple[str, str]]) -> bool:
-    """Whether one path has NaN in a case that invites it, so that the two differ only in how they go wrong."""
+    """Whether one path has NaN in a case that invites it, so that both only go wrong in their own way."""
     finding, gap = change.finding, change.gap
     if not gap or None not in (gap.observed, gap.expected):
         return False
