@@ -16,6 +16,7 @@ from optconform.adapters import paths
 from optconform.adapters.scenario import RATE_NAMES
 from optconform.probing.roles import ALIASES
 from optconform.recording import laws_causes
+from optconform.recording.events import EVENTS
 from optconform.reference.traits import TRAITS
 from optconform.reports import phrases, summary
 from optconform.reports.model import LAW, Cause, Change, Finding, Results
@@ -116,7 +117,8 @@ def _of_target(
     leads, roles = list(groups), _roles_of(on_by_default.keys())
     steady = [finding for finding in unchanged if finding.recording]
     for same_kind in summary.grouped(recorded, lambda change: change.kind).values():
-        for cluster in Locator(same_kind, steady, sides.new.recordings, on_by_default).clusters():
+        locator = Locator(same_kind, steady, sides.new.recordings, on_by_default, _suspects(evidence))
+        for cluster in locator.clusters():
             found = _of_cluster(cluster, sides)
             lead = next((lead for lead in leads if _names(lead, cluster, found, roles)), None)
             if not lead:
@@ -134,6 +136,12 @@ def _of_target(
         else:
             groups.append(_of_evidence(change, changes, sides))
     return groups
+
+
+def _suspects(evidence: Sequence[Change]) -> set[str]:
+    """The events that every changed probe is about."""
+    about = [_SHOWS_WITH.get(change.finding.kind, set()) for change in evidence if change.finding.kind != LAW]
+    return set(EVENTS).intersection(*about) if about else set()
 
 
 def _most_telling_first(evidence: Sequence[Change]) -> list[Change]:

@@ -22,6 +22,8 @@ _PLAIN = 4
 _COSTS = {"on": 0.3, "event": 0.3, "is": 0.32, "event-is": 0.32, "off": 1.6, "unset": 2.5}
 """What each term of a condition must earn, so that the simplest that fits is taken. What a case
 lacks must earn more, because a condition that is too narrow tells affected users that they are safe."""
+_SUSPECT = 2
+"""What an event counts for if its probe, and no other, has changed too."""
 _APART = 10
 """Changes that are this many times as large as all the others may have a cause of their own."""
 _MOST_CLUSTERS = 6
@@ -79,8 +81,9 @@ class Locator:
         unchanged: Sequence[Finding],
         recordings: Mapping[str, Recording],
         on_by_default: dict[str, bool],
+        suspects: Collection[str] = (),
     ) -> None:
-        self.changes = changes
+        self.changes, self.suspects = changes, {Term("event", name) for name in suspects}
         findings = [*(change.finding for change in changes), *unchanged]
         self.terms = [terms_of(finding.case, on_by_default) for finding in findings]
         self.resolutions = [tolerance.resolution(recordings[finding.recording]) for finding in unchanged]
@@ -167,7 +170,7 @@ class Locator:
 
     def _score(self, terms: Sequence[Term], hits: int, misses: int) -> float:
         meeting = self._meeting(terms)
-        score = -sum(_COSTS[term.test] for term in terms)
+        score = _SUSPECT * len(self.suspects.intersection(terms)) - sum(_COSTS[term.test] for term in terms)
         for path in self.on_path.values():
             if found := meeting & path & hits:
                 against = meeting & path & misses

@@ -130,8 +130,17 @@ class Survey:
                 played = self.table.record(row, path)
             if is_tried:
                 self._weigh(index, row, played, path)
+            if choice.factor == "loop":
+                self._try_loop(index, row, played, path)
             if self.info.kind == "schedule" and choice.options and choice.grade == "ordinary":
                 self._with_namesakes(index, row, path)
+
+    def _try_loop(self, index: int, row: Row, played: Played, path: Path) -> None:
+        """A way of handing over gradients. A target that ignores it, as some do a closure, never moves."""
+        if played.recording and not tolerance.is_telling(played.recording):
+            self.table.idle.add(index)
+        # Weight decay copies the gradient, and so hides state that is the gradient itself.
+        self.table.record(row - set(self.table.having("ordinary", names=["weight_decay"])), path)
 
     def _with_namesakes(self, index: int, row: Row, path: Path) -> None:
         """Tries an option that did nothing beside each that starts with the same word, such as `warmup`."""

@@ -45,6 +45,10 @@ def recording(
         largest_move = np.where(np.isfinite(rows), np.abs(rows - before), 0).max(axis=1)
         bound = tolerance * (largest_move + np.abs(before).max(axis=1))
         bound += _condition(scenario, chosen) * _FLOAT32 * largest_move
+        if scenario.dtype == "float16":
+            # Once a gradient overflows, equal formulas part: one gives infinity, and another NaN.
+            overflows = (np.abs(scenario.gradients[: len(bound)]) > np.finfo(np.float16).max).any(axis=1)
+            bound[np.logical_or.accumulate(overflows)] = np.inf
         if stride > 1 or not before.any():
             holds, rows = "updates", rows - before
 
