@@ -53,7 +53,8 @@ def sight(built_at: Lines) -> Seen | None:
         return None
     inside = [index for index, module in enumerate(modules) if module.partition(".")[0] in _FRAMEWORKS]
     places = places[: min(inside, default=len(places))]
-    return Seen(places, [frames.numbers(places)], built_at)
+    # A traced step follows its own schedule, so the loop around it need only be counted.
+    return Seen(places, [frames.numbers(places)], built_at, is_constant=True)
 
 
 def follow(

@@ -41,7 +41,7 @@ class Seen:
     """The length of the data loader in use, where the loop's source does not show it."""
     optimizer: Any = None
     is_constant: bool = False
-    """Whether it has no scheduler."""
+    """Whether the loop steps no scheduler."""
 
 
 @dataclass
