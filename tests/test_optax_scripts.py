@@ -42,6 +42,14 @@ for epoch in range(90):
     for i in range(20):
         params, state = step(params, state, batch())
 """,
+    "shuffled batches": START
+    + """
+tx = optax.sgd(0.1)
+state, step = tx.init(params), jax.jit(learn)
+for epoch in range(12):
+    for x in random.permutation(batch(10)):
+        params, state = step(params, state, x)
+""",
     "clipped by hand, state dropped": "from jax import value_and_grad"
     + START
     + """
@@ -241,6 +249,10 @@ def test_a_rate_that_the_loop_puts_into_the_state_is_followed(usual):
     assert read.recipe.optimizers[0].schedule.advances == "epoch"
     assert read.recipe.values(0, 0)[[29, 30, 89]] == pytest.approx([0.1, 0.01, 0.001])
     assert read.first_updates == ["confirmed"]
+
+
+def test_epochs_are_counted_where_batches_cannot_be(usual):
+    assert usual["shuffled batches"].recipe.loop.epochs == 12
 
 
 def test_clipping_by_hand_and_a_dropped_state_are_seen(usual):
