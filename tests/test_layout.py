@@ -15,7 +15,10 @@ def imports(folder):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 leaves_folder = node.level > len(file.relative_to(folder).parts)
-                yield from ["optconform"] if leaves_folder else [node.module] * (not node.level)
+                if leaves_folder:
+                    yield "optconform"
+                elif not node.level:
+                    yield node.module
 
 
 @pytest.mark.parametrize("folder", ["reference", "adapters", "reports"])

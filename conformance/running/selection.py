@@ -186,7 +186,8 @@ def plan(
             wanted = [f for f in known if reaches(pattern, f)]
             for framework in (f for f in wanted if f in installed):
                 host = hosts.setdefault(framework.host, Host(framework.host, framework.env))
-                host.frameworks += [framework] * (framework not in host.frameworks)
+                if framework not in host.frameworks:
+                    host.frameworks.append(framework)
                 host.many |= "*" in pattern
             if not any(f in installed for f in wanted):
                 choices = " or ".join(
