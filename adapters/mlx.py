@@ -89,7 +89,7 @@ class MlxRun(Run):
         self.optimizer.state["step"] += steps
 
 
-class Descent(optim.Optimizer):
+class MlxDescent(optim.Optimizer):
     def __init__(self, learning_rate: float = 1.0) -> None:
         super().__init__()
         self.learning_rate = learning_rate
@@ -137,7 +137,7 @@ class MlxAdapter(Adapter):
         return MlxRun(target, scenario)
 
     def control(self) -> Any:
-        return Descent
+        return MlxDescent
 
 
 ADAPTER = MlxAdapter

@@ -6,7 +6,8 @@ from typing import Any
 
 from optconform.reference.traits import TRAITS
 from optconform.reports import phrases, summary
-from optconform.reports.model import Finding, Results
+from optconform.reports.findings import Finding
+from optconform.reports.model import Results
 
 from .errors import BadInput, CannotMeasure
 from .gate import concerns

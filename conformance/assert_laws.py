@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from optconform.reports.model import LAW, Cause
+from optconform.reports.changes import Cause
+from optconform.reports.findings import LAW
 
 from .api import run
 from .errors import BadInput, CannotMeasure

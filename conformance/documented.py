@@ -5,7 +5,8 @@ No verdict reads this. It is only what the measured answers are held against.
 
 from dataclasses import dataclass
 
-from optconform.reports.model import LAW, Finding, Results
+from optconform.reports.findings import LAW, Finding
+from optconform.reports.model import Results
 
 _SGD = {"family": "sgd", "nesterov": "stored"}
 _ADAM = {"family": "adam", "bias-correction": "both", "epsilon": "outside-root"}

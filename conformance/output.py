@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from optconform.reports import files
-from optconform.reports.model import Comparison, Environment, Results
+from optconform.reports.comparison import Comparison
+from optconform.reports.model import Environment, Results
 
 from .errors import BadInput, CannotMeasure
 

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 from optconform.documented import DOCUMENTED, FAULTS, Fault, laws_of
 from optconform.recording import laws_causes
 from optconform.recording.laws import BROKEN
+from optconform.reports.findings import AGREEMENT, LAW, Finding
 from optconform.reports.lookup import Lookup
-from optconform.reports.model import AGREEMENT, LAW, Finding, Results
+from optconform.reports.model import Results
 
 _MOMENTUM = [target for target, answers in DOCUMENTED.items() if answers["family"] == "sgd"]
 

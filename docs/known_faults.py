@@ -15,8 +15,9 @@ from msgspec.structs import replace
 
 from optconform.recording import laws_causes
 from optconform.reports import files, summary
+from optconform.reports.findings import LAW
 from optconform.reports.lookup import Lookup
-from optconform.reports.model import LAW, Results
+from optconform.reports.model import Results
 from optconform.reports.repro import laws
 
 RUNNER = """

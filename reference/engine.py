@@ -170,7 +170,7 @@ def predict(
     return after
 
 
-class Descent:
+class ReferenceOptimizer:
     """A rule running free, one step at a time. `hyper` is as for `descend`."""
 
     def __init__(self, rule: Rule, hyper: Mapping[str, Any]) -> None:
@@ -196,7 +196,7 @@ def descend(
 
     A hyperparameter is a flag, a number, a vector like θ, or a block with a row a step.
     """
-    descent, out, theta = Descent(rule, hyper), np.empty((steps, len(theta0))), theta0
+    descent, out, theta = ReferenceOptimizer(rule, hyper), np.empty((steps, len(theta0))), theta0
     for k in range(steps):
         theta = out[k] = descent.step(k, theta, gradient(k, theta))
     return out

@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from .model import FORMAT, NO_HARDWARE, Case, Finding, Recording, Results, Status, Target
+from .findings import NO_HARDWARE, Case, Finding, Recording, Status
+from .model import FORMAT, Results, Target
 
 _HEAD = ("selection", "folder", "requested_paths", "environments", "revisions")
 """The fields of `Results` that stand on a line each."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from . import phrases, summary
+from .findings import AGREEMENT, MEASURED, Finding
 from .lookup import Lookup
-from .model import AGREEMENT, MEASURED, Finding
 
 _NOT_TRAITS = ("recording", "law", "family", "shape", "load", "path", "confirmation", AGREEMENT)
 _OF_FLOAT64 = ("arithmetic", "hyperparameter-precision")
@@ -40,7 +40,7 @@ class Topic:
 
 
 @dataclass(frozen=True)
-class Family:
+class FamilyTopics:
     """Targets that share a formula."""
 
     title: str
@@ -49,7 +49,7 @@ class Family:
     topics: list[Topic]
 
 
-def families(lookup: Lookup) -> list[Family]:
+def families(lookup: Lookup) -> list[FamilyTopics]:
     """Returns each family that was identified: the most used first, and the schedules last."""
     targets = lookup.results.targets
     asked = [
@@ -78,8 +78,10 @@ def families(lookup: Lookup) -> list[Family]:
     return found
 
 
-def _family(title: str, findings: Sequence[Finding], topics: list[Topic]) -> Family:
-    return Family(title, sorted({(finding.target, finding.environment) for finding in findings}), topics)
+def _family(title: str, findings: Sequence[Finding], topics: list[Topic]) -> FamilyTopics:
+    return FamilyTopics(
+        title, sorted({(finding.target, finding.environment) for finding in findings}), topics
+    )
 
 
 def _traits(findings: Sequence[Finding]) -> list[Topic]:

@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from . import BadInput, baseline, format_1
-from .model import FORMAT, Case, Finding, Recording, Results
+from .findings import Case, Finding, Recording
+from .model import FORMAT, Results
 
 LARGEST = 256 * 2**20
 """The size in bytes past which a file is refused."""

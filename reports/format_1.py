@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .model import OBJECT, Case, Finding, Gap, Question, Recording, Results, Status
+from .findings import OBJECT, Case, Finding, Gap, Question, Recording, Status
+from .model import Results
 
 _PREFIXES = ("torch.optim", "tf.keras", "tf.compat.v1.train", "keras", "tf_keras", "optax")
 _WORDS: dict[str, dict[str, Any]] = {

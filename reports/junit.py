@@ -4,7 +4,8 @@ from collections import defaultdict
 from xml.etree import ElementTree
 
 from . import story
-from .model import Comparison, Results
+from .comparison import Comparison
+from .model import Results
 from .wrapping import printable
 
 

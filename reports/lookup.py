@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from . import summary
-from .model import Finding, Question, Results, key_of
+from .findings import Finding, Question, key_of
+from .model import Results
 
 _BULK = ("recording", "default")
 """The kinds that a report lists last, and leaves out first."""

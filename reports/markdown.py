@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from . import story
-from .model import Comparison, Results
+from .comparison import Comparison
+from .model import Results
 from .wrapping import printable
 
 _LONGEST = 60_000

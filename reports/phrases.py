@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from . import summary
-from .model import AGREEMENT, OBJECT, Finding, Gap, option_text
+from .findings import AGREEMENT, OBJECT, Finding, Gap, option_text
 
 _TOPICS = {
     "confirmation": "test run against its rule",

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from . import summary
-from .model import Number
+from .findings import Number
 from .terminal import printable, say
 
 GRADES = {

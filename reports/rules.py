@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from . import phrases, summary
+from .findings import Finding
 from .lookup import Lookup
-from .model import Finding
 
 MOMENTUM_RULES = {"rule-1": "rule 1", "rule-2": "rule 2"}
 _FEW = 60

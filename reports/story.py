@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from . import families, phrases, rules, summary
+from .changes import Cause, Upgrade
+from .comparison import Comparison
+from .findings import LAW, Finding
 from .lookup import Lookup
-from .model import LAW, Cause, Comparison, Finding, Results, Upgrade
+from .model import Results
 from .outline import Outline
 
 Tone = Literal["good", "warn", "bad", "plain"]
@@ -17,7 +20,7 @@ _MOST_OUTLINES, _MOST_GROUPS = 3, 6
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Banner:
     tone: Tone
     word: str
     headline: str
@@ -43,7 +46,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Story:
-    verdict: Verdict
+    verdict: Banner
     versions: list[str]
     """Those that moved come first."""
     moved: list[str]
@@ -71,12 +74,12 @@ def tell(results: Results, comparison: Comparison | None = None) -> Story:
     return Story(verdict(results, comparison, described), versions, moved, covered, described, shown, accept)
 
 
-def verdict(results: Results, comparison: Comparison | None, described: Sequence[rules.RuleRow]) -> Verdict:
+def verdict(results: Results, comparison: Comparison | None, described: Sequence[rules.RuleRow]) -> Banner:
     """Returns the answer in a word and in a sentence."""
     if comparison:
         return _comparison_verdict(comparison)
     if not results.findings:
-        return Verdict("bad", "Incomplete", "Nothing was measured.")
+        return Banner("bad", "Incomplete", "Nothing was measured.")
     upgrades = [upgrade for upgrade in results.upgrades if upgrade.causes]
     if upgrades:
         causes = [cause for upgrade in upgrades for cause in upgrade.causes]
@@ -86,12 +89,12 @@ def verdict(results: Results, comparison: Comparison | None, described: Sequence
     else:
         headline = _run_headline(results, described)
     if results.problems:
-        return Verdict("bad", "Incomplete", f"The run is incomplete. {headline}")
+        return Banner("bad", "Incomplete", f"The run is incomplete. {headline}")
     if upgrades:
-        return Verdict("warn", "Versions differ", headline)
+        return Banner("warn", "Versions differ", headline)
     if results.concerns:
-        return Verdict("warn", "Needs attention", headline)
-    return Verdict("good", "Complete", headline)
+        return Banner("warn", "Needs attention", headline)
+    return Banner("good", "Complete", headline)
 
 
 def upgrade_title(results: Results, upgrade: Upgrade) -> str:
@@ -100,23 +103,23 @@ def upgrade_title(results: Results, upgrade: Upgrade) -> str:
     return ", ".join(summary.moves(old.versions, new.versions)) or f"Python {old.python} → {new.python}"
 
 
-def _comparison_verdict(comparison: Comparison) -> Verdict:
+def _comparison_verdict(comparison: Comparison) -> Banner:
     is_incomplete = bool(comparison.new.problems)
     if comparison.accepted and comparison.failures:
-        return Verdict("warn", "Accepted", f"Behaviour changed in {_changes(comparison.failures)}: accepted.")
+        return Banner("warn", "Accepted", f"Behaviour changed in {_changes(comparison.failures)}: accepted.")
     if not comparison.compared:
-        return Verdict("bad", "Incomplete", "Nothing could be compared.")
+        return Banner("bad", "Incomplete", "Nothing could be compared.")
     if comparison.failures:
         ending = ", and the run is incomplete." if is_incomplete else "."
-        return Verdict("bad", "Changed", f"Behaviour changed in {_changes(comparison.failures)}{ending}")
+        return Banner("bad", "Changed", f"Behaviour changed in {_changes(comparison.failures)}{ending}")
     if is_incomplete:
         headline = "The run is incomplete; what could be compared did not change."
-        return Verdict("bad", "Incomplete", headline)
+        return Banner("bad", "Incomplete", headline)
     both = {f.target for f in comparison.old.findings} & {f.target for f in comparison.new.findings}
     if comparison.waived:
         waived = summary.count(len(comparison.waived), "waived change")
-        return Verdict("good", "Passed", f"Nothing changed in {_named(both)}, apart from {waived}.")
-    return Verdict("good", "Unchanged", f"Nothing changed in {_named(both)}.")
+        return Banner("good", "Passed", f"Nothing changed in {_named(both)}, apart from {waived}.")
+    return Banner("good", "Unchanged", f"Nothing changed in {_named(both)}.")
 
 
 def _run_headline(results: Results, described: Sequence[rules.RuleRow]) -> str:

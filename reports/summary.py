@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TypeVar
 
-from .model import Comparison, Results
+from .comparison import Comparison
+from .model import Results
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)

@@ -7,7 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from . import story
-from .model import Comparison, Results
+from .comparison import Comparison
+from .model import Results
 from .rules import RuleRow
 from .wrapping import printable, wrap
 

@@ -18,7 +18,8 @@ from optconform.recording import tolerance
 from optconform.recording.covering import Covering
 from optconform.recording.scenarios import scripted_parameters
 from optconform.reports import baseline, files
-from optconform.reports.model import Case, Environment, Finding, Gap, Recording, Results, Target
+from optconform.reports.findings import Case, Finding, Gap, Recording
+from optconform.reports.model import Environment, Results, Target
 
 OPTIONS = ["amsgrad", "centered", "clipnorm", "maximize", "momentum", "weight_decay"]
 RANDOM = random.Random(0)

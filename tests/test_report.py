@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from optconform.gate import concerns
 from optconform.reports import files, html
-from optconform.reports.model import Environment, Finding, Results
+from optconform.reports.findings import Finding
+from optconform.reports.model import Environment, Results
 
 HOSTILE = "</script></svg><img src=x onerror=alert(1)>\"'{{7*7}}$\\frac$"
 UNFOLD = "for (const fold of document.querySelectorAll('details')) fold.open = true"

@@ -13,8 +13,9 @@ import pytest
 from msgspec.structs import replace
 
 from optconform.reports import files
+from optconform.reports.findings import Gap, Question
 from optconform.reports.lookup import Lookup
-from optconform.reports.model import Gap, Question, Target
+from optconform.reports.model import Target
 from optconform.reports.repro import scripts
 
 MOMENTUM_RULE = Question("momentum-rule")

@@ -12,8 +12,11 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from optconform.reports import junit, markdown, phrases, terminal, wrapping
+from optconform.reports.changes import Cause, Change
+from optconform.reports.comparison import Comparison
+from optconform.reports.findings import Case, Finding
 from optconform.reports.html import figures
-from optconform.reports.model import Case, Cause, Change, Comparison, Environment, Finding, Results, Target
+from optconform.reports.model import Environment, Results, Target
 
 ACCEPT = "optconform check --update --baseline " + "deep/" * 30 + "baseline.json"
 

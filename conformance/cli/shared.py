@@ -17,7 +17,8 @@ from optconform.reports.masking import mask
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from optconform.reports.model import Comparison, Results
+    from optconform.reports.comparison import Comparison
+    from optconform.reports.model import Results
     from optconform.running.settings import Settings
 
 DEFAULT_OUT = "optconform-out"

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from optconform.adapters import paths
 from optconform.probing.judge import SEPARATION
 from optconform.reference.traits import TRAITS
-from optconform.reports.model import AGREEMENT, MEASURED, Change, Finding, Recording
+from optconform.reports.changes import Change
+from optconform.reports.findings import AGREEMENT, MEASURED, Finding, Recording
 
 from .difference import difference
 

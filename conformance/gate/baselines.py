@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from optconform.errors import BadInput
 from optconform.recipes.gating import accepted_targets, with_waived_miniatures
-from optconform.reports.model import NO_HARDWARE, Environment, Finding, Key, Results
+from optconform.reports.findings import NO_HARDWARE, Finding, Key
+from optconform.reports.model import Environment, Results
 from optconform.running import selection
 
 from .compare import missing_packages

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from optconform.errors import BadInput, CannotMeasure
-from optconform.reports.model import Comparison, Results
+from optconform.reports.comparison import Comparison
+from optconform.reports.model import Results
 from optconform.running import interpreter, releases
 from optconform.running.measure import measure
 from optconform.running.settings import Settings

@@ -19,7 +19,9 @@ from optconform.recording import laws_causes
 from optconform.recording.events import EVENTS
 from optconform.reference.traits import TRAITS
 from optconform.reports import phrases, summary
-from optconform.reports.model import LAW, Cause, Change, Finding, Results
+from optconform.reports.changes import Cause, Change
+from optconform.reports.findings import LAW, Finding
+from optconform.reports.model import Results
 
 from . import wording
 from .agreement import plainness

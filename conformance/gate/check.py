@@ -14,7 +14,9 @@ from optconform.probing.roles import HYPERPARAMETERS
 from optconform.recipes.command import is_script
 from optconform.reports import baseline as baseline_file
 from optconform.reports import files
-from optconform.reports.model import Comparison, Results, key_of
+from optconform.reports.comparison import Comparison
+from optconform.reports.findings import key_of
+from optconform.reports.model import Results
 from optconform.running import selection
 from optconform.running.measure import measure, traits
 from optconform.running.settings import Settings

@@ -6,16 +6,10 @@ from dataclasses import dataclass, field
 from optconform.adapters import paths
 from optconform.recipes.gating import RecipeChanges
 from optconform.reports import summary
-from optconform.reports.model import (
-    AGREEMENT,
-    MEASURED,
-    NO_HARDWARE,
-    Cause,
-    Change,
-    Comparison,
-    Finding,
-    Results,
-)
+from optconform.reports.changes import Cause, Change
+from optconform.reports.comparison import Comparison
+from optconform.reports.findings import AGREEMENT, MEASURED, NO_HARDWARE, Finding
+from optconform.reports.model import Results
 from optconform.running import selection
 
 from . import causes, scope

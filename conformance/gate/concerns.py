@@ -11,8 +11,10 @@ from optconform.recipes import outlines
 from optconform.recording import laws_causes
 from optconform.recording.laws import BROKEN
 from optconform.reports import files, summary
+from optconform.reports.changes import Cause, Change
+from optconform.reports.findings import LAW, Finding
 from optconform.reports.lookup import Lookup
-from optconform.reports.model import LAW, Cause, Change, Finding, Results
+from optconform.reports.model import Results
 
 from . import causes, faults, upgrades
 from .agreement import across_paths

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from optconform.recording import tolerance
-from optconform.reports.model import Case, Change, Finding, Recording
+from optconform.reports.changes import Change
+from optconform.reports.findings import Case, Finding, Recording
 
 from .agreement import plainness
 

@@ -14,7 +14,7 @@ from optconform.probing.judge import Fit
 from optconform.recording.tolerance import starts
 from optconform.reference.traits import TRAITS
 from optconform.reports import phrases
-from optconform.reports.model import Finding, Gap, Recording
+from optconform.reports.findings import Finding, Gap, Recording
 
 FROZEN = 1.0
 """The size of a change after which parameters stand still."""

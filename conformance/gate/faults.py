@@ -8,7 +8,9 @@ from optconform.adapters import paths
 from optconform.probing.probes import HALF
 from optconform.reference.traits import TRAITS
 from optconform.reports import phrases, summary
-from optconform.reports.model import AGREEMENT, Case, Cause, Change, Finding, Gap, Results
+from optconform.reports.changes import Cause, Change
+from optconform.reports.findings import AGREEMENT, Case, Finding, Gap
+from optconform.reports.model import Results
 
 from .difference import FROZEN, effect_of
 from .wording import Situation, of_case, situation_of

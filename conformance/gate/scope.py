@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from optconform.adapters import paths
 from optconform.reports import summary
-from optconform.reports.model import Change, Finding, Results
+from optconform.reports.changes import Change
+from optconform.reports.findings import Finding
+from optconform.reports.model import Results
 
 _MOST = 6
 

@@ -6,7 +6,9 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from optconform.reports import summary
-from optconform.reports.model import Cause, Finding, Results, Upgrade
+from optconform.reports.changes import Cause, Upgrade
+from optconform.reports.findings import Finding
+from optconform.reports.model import Results
 
 from .compare import compare
 

@@ -8,8 +8,9 @@ from typing import Annotated
 import msgspec
 
 from optconform.errors import BadInput
+from optconform.reports.changes import Change
 from optconform.reports.files import read_text
-from optconform.reports.model import Change, Finding
+from optconform.reports.findings import Finding
 
 _LARGEST = 2**20
 _Text = Annotated[str, msgspec.Meta(pattern=r"\S")]

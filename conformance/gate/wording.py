@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from optconform.recording.events import EVENTS
 from optconform.reports import phrases, summary
-from optconform.reports.model import Case, Change, Finding, option_text
+from optconform.reports.changes import Change
+from optconform.reports.findings import Case, Finding, option_text
 
 from .conditions import Cluster, Term
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from optconform.adapters.scenario import Trajectory
 from optconform.reference.bounded import PRECISIONS
-from optconform.reports.model import Question
+from optconform.reports.findings import Question
 from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed

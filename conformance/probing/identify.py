@@ -8,7 +8,7 @@ from msgspec import structs
 
 from optconform.adapters.scenario import Path
 from optconform.reference.bounded import PRECISIONS
-from optconform.reports.model import NO_CASE, Case, Question
+from optconform.reports.findings import NO_CASE, Case, Question
 from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed

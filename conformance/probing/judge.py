@@ -9,7 +9,7 @@ import numpy as np
 
 from optconform.adapters.scenario import Scenario
 from optconform.reference.bounded import Bounded
-from optconform.reports.model import Gap, Number, Question, Status
+from optconform.reports.findings import Gap, Number, Question, Status
 from optconform.running.notes import Notes
 
 SEPARATION = 100

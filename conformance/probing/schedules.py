@@ -12,7 +12,7 @@ from optconform.recording import options
 from optconform.reference.bounded import PRECISIONS, Bounded
 from optconform.reference.schedules import SHAPES
 from optconform.reference.traits import TRAITS
-from optconform.reports.model import Case, Question
+from optconform.reports.findings import Case, Question
 from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed

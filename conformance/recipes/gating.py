@@ -8,7 +8,10 @@ from msgspec.structs import replace
 from optconform.adapters.scenario import STAND_IN_RANKS
 from optconform.gate.waivers import Waiver
 from optconform.reports import summary
-from optconform.reports.model import Cause, Change, Comparison, Finding, Key, Results, Target
+from optconform.reports.changes import Cause, Change
+from optconform.reports.comparison import Comparison
+from optconform.reports.findings import Finding, Key
+from optconform.reports.model import Results, Target
 from optconform.reports.recipe import StoredRecipe
 from optconform.running import selection
 

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from optconform.adapters.recipe import Horizon
 from optconform.errors import BadInput, CannotMeasure
-from optconform.reports.model import Case, Environment, Finding, Results, Target
+from optconform.reports.findings import Case, Finding
+from optconform.reports.model import Environment, Results, Target
 from optconform.reports.recipe import StoredRecipe
 from optconform.running.environment import Interpreter
 from optconform.running.notes import Notes

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from optconform.reports import summary
-from optconform.reports.model import Case, Cause, Change, Finding, Results
+from optconform.reports.changes import Cause, Change
+from optconform.reports.findings import Case, Finding
+from optconform.reports.model import Results
 from optconform.reports.outline import Outline, RateCurve
 from optconform.reports.recipe import StoredGroup, StoredOptimizer, StoredRecipe, StoredTensors
 

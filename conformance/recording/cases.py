@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from optconform.adapters.scenario import Info
-from optconform.reports.model import Case
+from optconform.reports.findings import Case
 
 from . import fixed, options
 from .scenarios import Stage

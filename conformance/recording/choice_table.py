@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from optconform.adapters.scenario import Path
-from optconform.reports.model import Case
+from optconform.reports.findings import Case
 from optconform.running.subject import Subject
 
 from . import cases, tolerance

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from optconform.adapters.scenario import REQUIRED, Info
-from optconform.reports.model import OBJECT
+from optconform.reports.findings import OBJECT
 
 LEARNING_RATE = 0.125
 """Large, so that every term of an update shows."""

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from optconform.adapters import paths
 from optconform.reports import summary
-from optconform.reports.model import LAW, Cause, Change, Finding, Results, Target, option_text
+from optconform.reports.changes import Cause, Change
+from optconform.reports.findings import LAW, Finding, option_text
+from optconform.reports.model import Results, Target
 
 from .laws import BROKEN, LAWS, VARIATIONS
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from optconform.adapters.scenario import Path, Scenario
 from optconform.probing.judge import Fit
-from optconform.reports.model import LAW, OBJECT, Case, Question
+from optconform.reports.findings import LAW, OBJECT, Case, Question
 from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed

@@ -10,7 +10,7 @@ import numpy as np
 from optconform.adapters.scenario import Scenario
 from optconform.probing.judge import Fit, number
 from optconform.reference.bounded import PRECISIONS
-from optconform.reports.model import Gap
+from optconform.reports.findings import Gap
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed
 

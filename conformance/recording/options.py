@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from optconform.adapters.scenario import REQUIRED, Info
-from optconform.reports.model import OBJECT
+from optconform.reports.findings import OBJECT
 
 _MAPPINGS: list[list[list[float]]] = [[[0, 0.5]], [[7, 0.5], [3, 2.0]], [[3, 0.0]], []]
 VALUES: dict[str, tuple[Any, ...]] = {

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from optconform.adapters.scenario import Path
-from optconform.reports.model import Case
+from optconform.reports.findings import Case
 
 from . import tolerance
 from .choice_table import ChoiceTable

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from optconform.adapters.scenario import Scenario, model_shapes
-from optconform.reports.model import Case, Recording
+from optconform.reports.findings import Case, Recording
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from optconform.gate.difference import between
-from optconform.reports.model import Case, Question, Recording, Results
+from optconform.reports.findings import Case, Question, Recording
+from optconform.reports.model import Results
 from optconform.running.notes import Notes
 
 from . import tolerance

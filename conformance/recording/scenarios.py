@@ -9,7 +9,7 @@ import numpy as np
 
 from optconform.adapters.scenario import Info, Scenario
 from optconform.probing import inputs
-from optconform.reports.model import Case
+from optconform.reports.findings import Case
 
 from . import fixed, options
 from .events import EVENTS, TENSORS

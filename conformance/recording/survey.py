@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from optconform.adapters.scenario import REQUIRED, Path
 from optconform.errors import BadInput
 from optconform.gate.difference import between
-from optconform.reports.model import OBJECT, Case, Coverage, Finding, Question, Results, option_text
+from optconform.reports.findings import OBJECT, Case, Finding, Question, option_text
+from optconform.reports.model import Coverage, Results
 from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from optconform.adapters.scenario import Scenario, Trajectory
 from optconform.reference.bounded import PRECISIONS
-from optconform.reports.model import Recording
+from optconform.reports.findings import Recording
 
 from .scenarios import scripted_parameters
 

@@ -15,7 +15,8 @@ from optconform.recipes import command
 from optconform.recipes.measuring import Recipes
 from optconform.recording import laws_check, survey
 from optconform.reference.traits import TRAITS
-from optconform.reports.model import MEASURED, NO_HARDWARE, Environment, Finding, Results, Target, Trait
+from optconform.reports.findings import MEASURED, NO_HARDWARE, Finding
+from optconform.reports.model import Environment, Results, Target, TraitText
 
 from . import interpreter, selection
 from .notes import Notes
@@ -50,9 +51,9 @@ def examine(subject: Subject, settings: Settings, baseline: Results | None = Non
     return notes
 
 
-def traits() -> dict[str, Trait]:
+def traits() -> dict[str, TraitText]:
     """What each trait and answer means, for the results to carry."""
-    return {name: Trait(t.question, t.answers, list(t.faults)) for name, t in TRAITS.items()}
+    return {name: TraitText(t.question, t.answers, list(t.faults)) for name, t in TRAITS.items()}
 
 
 def gather(measured: Sequence[Measured], python: str, patterns: Sequence[str]) -> Results:

@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 
 from optconform.adapters.scenario import Scenario
-from optconform.reports.model import Coverage, Exhibit, Finding, Question, Recording, Status, key_of
+from optconform.reports.findings import Finding, Question, Recording, Status, key_of
+from optconform.reports.model import Coverage, Exhibit
 
 from .workers import Failed
 

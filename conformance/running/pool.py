@@ -14,7 +14,7 @@ import psutil
 
 from optconform.adapters.frameworks import Framework, sharing
 from optconform.errors import BadInput
-from optconform.reports.model import Finding
+from optconform.reports.findings import Finding
 
 from . import selection, selfcheck
 from .aliases import Replies, SharingChannel

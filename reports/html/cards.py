@@ -8,9 +8,10 @@ import numpy as np
 from markupsafe import Markup
 
 from .. import phrases, story, summary
+from ..changes import Cause, Change
 from ..families import Topic
+from ..findings import AGREEMENT, LAW, Finding, Gap
 from ..lookup import Lookup, anchor
-from ..model import AGREEMENT, LAW, Cause, Change, Finding, Gap
 from ..repro import laws, scripts
 from . import figures
 

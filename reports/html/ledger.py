@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .. import phrases, summary
+from ..findings import NO_HARDWARE, Finding
 from ..lookup import Lookup
-from ..model import NO_HARDWARE, Finding
 
 
 @dataclass(frozen=True)

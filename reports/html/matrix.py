@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .. import families, phrases, summary
+from ..findings import Finding
 from ..lookup import Lookup, anchor
-from ..model import Finding
 from ..rules import MOMENTUM_RULES
 from . import cards
 
 
 @dataclass(frozen=True)
-class Entry:
+class CellAnswer:
     """One answer in a cell."""
 
     answer: str
@@ -27,7 +27,7 @@ class TopicRow:
     id: str
     title: str
     question: str
-    cells: list[list[Entry]]
+    cells: list[list[CellAnswer]]
     keywords: str
     card: cards.Card | None
 
@@ -50,7 +50,7 @@ def matrices(lookup: Lookup) -> list[Matrix]:
     return [_matrix(lookup, family) for family in families.families(lookup)]
 
 
-def _matrix(lookup: Lookup, family: families.Family) -> Matrix:
+def _matrix(lookup: Lookup, family: families.FamilyTopics) -> Matrix:
     by_place = summary.grouped(
         family.members, lambda member: (_origin(lookup, member[0]), lookup.release(*member))
     )
@@ -98,7 +98,7 @@ def _short(lookup: Lookup, name: str) -> str:
     return lookup.results.targets[name].attribute or name.removeprefix(_origin(lookup, name) + ".")
 
 
-def _entries(lookup: Lookup, findings: Sequence[Finding], tones: dict[str, str]) -> Iterator[Entry]:
+def _entries(lookup: Lookup, findings: Sequence[Finding], tones: dict[str, str]) -> Iterator[CellAnswer]:
     decided = [finding for finding in findings if finding.status != "indistinguishable"]
     answers = summary.grouped(decided or findings[:1], phrases.outcome)
     for answer, own in sorted(answers.items()):
@@ -106,7 +106,9 @@ def _entries(lookup: Lookup, findings: Sequence[Finding], tones: dict[str, str])
         first = own[0]
         meaning = first.case.name if first.kind == "default" else lookup.meaning(first)
         tone = "bad" if lookup.is_fault(first) else tones.get(answer, "")
-        yield Entry(answer, meaning, _who(lookup, own, rivals) if rivals else "", lookup.link(first), tone)
+        yield CellAnswer(
+            answer, meaning, _who(lookup, own, rivals) if rivals else "", lookup.link(first), tone
+        )
 
 
 def _who(lookup: Lookup, findings: Sequence[Finding], rivals: Sequence[Finding]) -> str:

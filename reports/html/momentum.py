@@ -7,8 +7,9 @@ import numpy as np
 from markupsafe import Markup
 
 from .. import summary
+from ..findings import Case, Question
 from ..lookup import Lookup
-from ..model import Case, Exhibit, Question
+from ..model import Exhibit
 from ..rules import MOMENTUM_RULES, RuleRow
 from . import figures
 from .figures import Curve
@@ -35,7 +36,7 @@ _MOST_STEPS = 8
 
 
 @dataclass(frozen=True)
-class Weight:
+class WeightCell:
     text: str
     shade: float
     """From 0 to 1: its share of the largest expected weight."""
@@ -48,7 +49,7 @@ class WeightTable:
     title: str
     note: str
     tone: str
-    rows: list[list[Weight]]
+    rows: list[list[WeightCell]]
 
 
 @dataclass(frozen=True)
@@ -191,11 +192,11 @@ def _title(exhibit: Exhibit) -> str:
     return _TITLES.get(exhibit.name, exhibit.name.capitalize())
 
 
-def _cells(table: np.ndarray, largest: float) -> list[list[Weight]]:
+def _cells(table: np.ndarray, largest: float) -> list[list[WeightCell]]:
     rows = []
     for step, row in enumerate(table[:_MOST_STEPS] + 0.0):
         shades = np.nan_to_num(np.abs(row) / largest).clip(0, 1).round(2)
-        rows.append([Weight(_weight(row[j], is_future=j > step), shades[j]) for j in range(len(row))])
+        rows.append([WeightCell(_weight(row[j], is_future=j > step), shades[j]) for j in range(len(row))])
     return rows
 
 

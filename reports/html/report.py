@@ -7,8 +7,10 @@ from typing import Any
 from markupsafe import Markup
 
 from .. import phrases, story
+from ..comparison import Comparison
+from ..findings import Question
 from ..lookup import Lookup
-from ..model import Comparison, Question, Results
+from ..model import Results
 from ..outline import Outline
 from . import cards, figures, ledger, matrix, momentum, pages
 

@@ -6,8 +6,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from ..findings import Finding
 from ..lookup import Lookup
-from ..model import Finding
 from . import code, scripts
 from .code import Inexpressible
 

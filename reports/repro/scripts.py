@@ -8,8 +8,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from ..findings import Finding, Gap
 from ..lookup import Lookup
-from ..model import Finding, Gap, Target
+from ..model import Target
 from . import code
 from .code import Inexpressible
 

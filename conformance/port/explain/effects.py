@@ -8,7 +8,7 @@ import numpy as np
 
 from optconform.adapters.recipe import Tensor
 from optconform.probing.judge import number
-from optconform.reference.engine import Descent
+from optconform.reference.engine import ReferenceOptimizer
 from optconform.reports.porting import Effect, Explanation
 
 from . import network
@@ -53,14 +53,14 @@ class NetworkTrainer:
                 theta[columns] = descent.step(k, theta[columns], g[columns])
         return theta
 
-    def _descent(self, settings: Sequence[Any]) -> Descent:
+    def _descent(self, settings: Sequence[Any]) -> ReferenceOptimizer:
         first: Setting = settings[0]
         hyper: dict[str, Any] = dict.fromkeys(first.flags, True)
         distinct = list(dict.fromkeys(settings))
         for role in {role for setting in distinct for role in setting.values}:
             block = np.column_stack([setting.value(role)(self.counts) for setting in distinct])
             hyper[role] = block[:, [distinct.index(setting) for setting in settings]]
-        return Descent(first.rule, hyper)
+        return ReferenceOptimizer(first.rule, hyper)
 
     def explain(
         self, first: Regimen, differences: Sequence[Disparity], together: Regimen | None
