@@ -13,7 +13,7 @@ from ..recipe import DEFAULT_STEPS, Clip, Group, Horizon, Loop, Optimizer, Part,
 from ..scenario import Path
 from ..tabulate import until_negative
 from ..watch import lengths
-from ..watch.course import Course
+from ..watch.traced_loop import LoopSummary
 from . import rates
 from .miniature import config_of, decays, miniature_of
 from .weights import Weight, key_of
@@ -36,7 +36,7 @@ class Trained:
     """Before any callback set it. None where a schedule gives it."""
     path: str = ""
     """What a script trains on. A factory's optimizer is measured on every path."""
-    course: Course = field(default_factory=Course)
+    course: LoopSummary = field(default_factory=LoopSummary)
     """The run of `fit`, or of the script's own loop."""
     sparse: bool | None = None
     """Whether a script was seen to give it a sparse gradient."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from ..reading import Reading
 from ..recipe import FirstUpdates, Mistake, Part
-from ..watch import course, frames
-from ..watch.rehearsal import Seen
+from ..watch import frames, traced_loop
+from ..watch.rehearsal import ObservedUpdates
 from ..watch.session import UPDATES, Session
 from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_treatment
 from . import rates
@@ -34,7 +34,7 @@ class Watched:
     variables: list[Any]
     """Those that got a gradient."""
     path: str
-    seen: Seen | None
+    seen: ObservedUpdates | None
     sparse: bool
     sampled: list[int] = field(default_factory=list)
     """Which of `variables` have their first elements reported."""
@@ -69,8 +69,8 @@ class Watcher:
         self.unused: set[Any] = set()
         """The variables that were handed to an optimizer with no gradient."""
         self.scalers: list[Any] = []
-        self.fit, self.course = Fit(), course.Course()
-        self.built_at: dict[int, course.Lines] = {}
+        self.fit, self.course = Fit(), traced_loop.LoopSummary()
+        self.built_at: dict[int, traced_loop.Lines] = {}
         self.starting_rates: dict[int, float | None] = {}
         backend = keras.backend.backend()
         if backend not in TAPS:
@@ -105,7 +105,7 @@ class Watcher:
             self.scalers.append(optimizer)
         elif caller.f_globals.get("__name__", "").partition(".")[0] not in _PACKAGES:
             self.made.append(optimizer)
-            self.built_at[id(optimizer)] = course.running_lines()
+            self.built_at[id(optimizer)] = traced_loop.running_lines()
 
     def on_build(self, build: Any, optimizer: Any, variables: Any) -> None:
         build(optimizer, variables)
@@ -116,7 +116,10 @@ class Watcher:
             given = [rates.as_it_is_now(callback) for callback in callbacks.callbacks]
             params = getattr(callbacks, "params", None) or {}
             epochs, steps = int(params.get("epochs") or 0), max(0, int(params.get("steps") or 0))
-            self.fit, self.course = Fit(callbacks.model, given), course.Course(epochs * steps, epochs, steps)
+            self.fit, self.course = (
+                Fit(callbacks.model, given),
+                traced_loop.LoopSummary(epochs * steps, epochs, steps),
+            )
             self.fits_again = _fits_again()
             outer = getattr(callbacks.model, "optimizer", None)
             outer = getattr(outer, "inner_optimizer", outer)
@@ -173,7 +176,11 @@ class Watcher:
                 if variable.constraint is None and not hasattr(gradient, "dense_shape"):
                     kinds.setdefault((len(variable.shape), decays(optimizer, variable)), index)
             sampled = list(kinds.values()) if self.taps.replicas() == 1 else []
-            seen = None if self.fit.model else course.sight(self.built_at.get(id(optimizer), ()))
+            seen = (
+                None
+                if self.fit.model
+                else traced_loop.observe_first_call(self.built_at.get(id(optimizer), ()))
+            )
             sparse = any(hasattr(gradient, "dense_shape") for gradient in gradients)
             watched = Watched(optimizer, variables, self.taps.path(gradients), seen, sparse, sampled)
             self.tracks[key] = Track(watched, self.taps.signature(variables), accumulation_of(optimizer))
@@ -251,7 +258,7 @@ class Watcher:
         run = self.course if self.fit.model else self.follow(track, rate or 0.0)
         return Trained(watched.optimizer, watched.variables, rate, watched.path, run, watched.sparse)
 
-    def follow(self, track: Track, rate: float) -> course.Course:
+    def follow(self, track: Track, rate: float) -> traced_loop.LoopSummary:
         """The run of the script's own loop."""
         optimizers = [each.subject.optimizer for each in self.tally.stepped]
         optimizers = list({id(each): each for each in (track.subject.optimizer, *optimizers)}.values())
@@ -263,7 +270,7 @@ class Watcher:
 
         with dry.standing_in():
             options, horizon = [".learning_rate", ".lr"] if observed else [], self.session.horizon
-            return course.follow(
+            return traced_loop.follow(
                 track.subject.seen, horizon, options, observed, lambda _: lambda: dry.now[0], rewind
             )
 

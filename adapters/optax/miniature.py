@@ -16,7 +16,7 @@ import optax
 from ..base import Factory
 from ..scenario import Info, Path, Scenario, Trajectory, Unsupported
 from ..tabulate import sampled
-from ..watch.course import Course
+from ..watch.traced_loop import LoopSummary
 from . import calls
 from .layout import Layout, Members
 from .runs import OptaxRun
@@ -65,7 +65,7 @@ class OptaxMiniature(Factory):
     """The largest learning rate of each small tensor."""
     is_scheduled: bool = True
     """If not, each learning rate stays at its peak."""
-    by_hand: Course | None = None
+    by_hand: LoopSummary | None = None
     """Where the loop sets the learning rate, what it sets."""
     compiled: dict[Any, Any] = field(default_factory=dict)
     curves: dict[Any, np.ndarray] = field(default_factory=dict)

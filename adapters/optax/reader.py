@@ -13,7 +13,7 @@ from ..reading import Curves, Miniature, NotATarget, Reading, constants_of
 from ..recipe import DEFAULT_STEPS, Clip, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule, Tensor
 from ..scenario import Path
 from ..tabulate import shortest, until_negative
-from ..watch.course import Course
+from ..watch.traced_loop import LoopSummary
 from .calls import call_of
 from .layout import CLIPS, Layout, Members, spelled_out
 from .miniature import OptaxMiniature, values_of
@@ -42,7 +42,7 @@ class Reader:
         prefix: str = "",
         kept: list[int] | None = None,
         path: str = "",
-        course: Course | None = None,
+        course: LoopSummary | None = None,
     ) -> int:
         """Adds its tensors and optimizers, and returns the index of its first tensor.
 
@@ -52,7 +52,7 @@ class Reader:
         if layout.only_averages:
             self.averaging.append(_part(layout.stages[0]))
             return len(self.tensors)
-        start, course = len(self.tensors), course or Course()
+        start, course = len(self.tensors), course or LoopSummary()
         for index, tensor in enumerate(layout.tree.tensors()):
             self.tensors.append(
                 replace(tensor, name=prefix + tensor.name, trainable=index not in layout.frozen)
@@ -86,7 +86,7 @@ class Reader:
         self.took_part += [stage.transformation.update for stage in layout.stages]
         return start
 
-    def optimizer(self, layout: Layout, members: list[Members], start: int, course: Course) -> Optimizer:
+    def optimizer(self, layout: Layout, members: list[Members], start: int, course: LoopSummary) -> Optimizer:
         curves, groups = Curves(), []
         steps = course.calls // layout.accumulation or self.horizon.steps or DEFAULT_STEPS
         for group in members:

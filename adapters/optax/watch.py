@@ -15,9 +15,9 @@ import optax
 from .. import jax_taps
 from ..reading import NotATarget, Reading, plain
 from ..recipe import FirstUpdates, Loop, Mistake, Part
-from ..watch import course
+from ..watch import traced_loop
 from ..watch.imports import after_import
-from ..watch.rehearsal import Seen
+from ..watch.rehearsal import ObservedUpdates
 from ..watch.session import Session
 from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_treatment
 from . import calls
@@ -40,7 +40,7 @@ class Watched:
     path: str
     sampled: list[int]
     """The tensors whose first elements are reported."""
-    seen: Seen | None
+    seen: ObservedUpdates | None
     report: Any = None
 
 
@@ -59,7 +59,7 @@ class Watcher:
         self.session, self.tally = session, Tally(session, self.awaited)
         self.hooks, self.lasting = Hooks(self.on_init, self.on_update), contextlib.ExitStack()
         self.started: dict[Any, Any] = {}
-        self.built_at: dict[Any, course.Lines] = {}
+        self.built_at: dict[Any, traced_loop.Lines] = {}
         self.signatures: set[Any] = set()
         self.tracks: dict[Any, Track | None] = {}
         self.averaging: list[Part] = []
@@ -82,7 +82,7 @@ class Watcher:
         if tensors:
             self.started[calls.identity(transformation), tensors] = transformation
             self.signatures.add(tensors)
-            self.built_at[tensors] = course.running_lines()
+            self.built_at[tensors] = traced_loop.running_lines()
         return init(params, **options)
 
     def on_update(self, transformation: Any, update: Any, *args: Any, **kwargs: Any) -> Any:
@@ -134,7 +134,7 @@ class Watcher:
             return None  # it only clips, which the optimizer behind it shows
         sampled = [index for members in layout.optimizers for index in layout.kept(members)]
         tensors = jax_taps.signature(leaves)
-        seen = course.sight(self.built_at.get(tensors, ()))
+        seen = traced_loop.observe_first_call(self.built_at.get(tensors, ()))
         watched = Watched(layout, "jit" if is_traced else "default", sampled, seen)
         track = Track(watched, tensors, accumulation)
         watched.report = jax_taps.reporter(self.tally, track, jax_taps.stopper(self.finish))
@@ -214,14 +214,14 @@ class Watcher:
         reading.took_part += [name for name in ("flax", "equinox", "haiku") if name in sys.modules]
         return reading
 
-    def follow(self, track: Track, reader: Reader) -> course.Course:
+    def follow(self, track: Track, reader: Reader) -> traced_loop.LoopSummary:
         """The run of the loop, which may set a rate that `inject_hyperparams` keeps in the state."""
         layout, observed = track.subject.layout, []
         if any(group.injected_rate for members in layout.optimizers for group in members):
             observed = [sample.rate[0] for sample in track.untouched if sample.rate.size]
         options = RATES if observed else ()
-        followed = course.follow(
-            track.subject.seen, self.session.horizon, options, observed, course.keyed_rate
+        followed = traced_loop.follow(
+            track.subject.seen, self.session.horizon, options, observed, traced_loop.keyed_rate
         )
         reader.unread += followed.later
         if followed.unread:

@@ -42,7 +42,7 @@ def _has_groups(target: Any, options: dict[str, Any], rate: str) -> bool:
 
 
 class TorchAdapter(Adapter):
-    last_call: factories.Call | None = None
+    last_call: factories.FactoryCall | None = None
 
     def versions(self) -> dict[str, str]:
         return {"torch": str(torch.__version__)}
@@ -60,7 +60,7 @@ class TorchAdapter(Adapter):
 
     def sample(self, recipe: Factory) -> Any:
         if not self.last_call or self.last_call.factory != recipe:  # its own model may be slow to build
-            self.last_call = factories.Call(recipe)
+            self.last_call = factories.FactoryCall(recipe)
         return next(iter(self.last_call.returned.optimizers), self.last_call.made)
 
     def read(self, factory: Factory, horizon: Horizon) -> Reading:

@@ -12,21 +12,21 @@ import torch
 from ..reading import Miniature
 from ..recipe import Optimizer, Part, Schedule
 from . import miniatures
-from .births import Births
+from .constructors import ConstructorLog
 from .inventory import Inventory
-from .winding import Clockwork
+from .winding import ScheduleSimulator
 
 _SCALER_SETTINGS = ("init_scale", "growth_factor", "backoff_factor", "growth_interval")
 
 
 @dataclass
-class Followed:
+class FollowedSchedule:
     """How an optimizer's options change over the run."""
 
     schedule: Schedule = field(default_factory=Schedule)
     """Without its curves."""
     series: Mapping[int, Mapping[str, np.ndarray]] = field(default_factory=dict)
-    """As `Clockwork.series`."""
+    """As `ScheduleSimulator.series`."""
     updates: int = 0
     epochs: int = 0
     steps_per_epoch: int = 0
@@ -35,25 +35,31 @@ class Followed:
 
 
 def describe(
-    clockwork: Clockwork,
-    followed: Followed,
+    simulator: ScheduleSimulator,
+    followed: FollowedSchedule,
     inventory: Inventory,
-    births: Births,
+    constructors: ConstructorLog,
     wrappers: Sequence[Any] = (),
 ) -> Optimizer:
     """Adds to `followed.unread` what it cannot describe."""
-    real, name = clockwork.optimizer, type(clockwork.optimizer).__name__
-    members = [inventory.indices(group["params"]) for group in clockwork.groups]
-    groups, curves, unknown = clockwork.describe(members, followed.series)
+    real, name = simulator.optimizer, type(simulator.optimizer).__name__
+    members = [inventory.indices(group["params"]) for group in simulator.groups]
+    groups, curves, unknown = simulator.describe(members, followed.series)
     if unknown:
         followed.unread.append(
             f"how the learning rate changes in {unknown:,} of {name}'s {len(groups):,} groups"
         )
-    options = clockwork.first_options[0]
-    in_groups = {key.partition("[")[0] for key in options} | set(clockwork.first_groups[0])
-    birth = births.of(real)
-    arguments = {k: v for k, v in births.plain_arguments(real).items() if k not in in_groups and v != []}
-    wrapped = [v for v in (birth.arguments.values() if birth else ()) if isinstance(v, torch.optim.Optimizer)]
+    options = simulator.first_options[0]
+    in_groups = {key.partition("[")[0] for key in options} | set(simulator.first_groups[0])
+    construction = constructors.of(real)
+    arguments = {
+        k: v for k, v in constructors.plain_arguments(real).items() if k not in in_groups and v != []
+    }
+    wrapped = [
+        v
+        for v in (construction.arguments.values() if construction else ())
+        if isinstance(v, torch.optim.Optimizer)
+    ]
     for wrapper in wrappers:
         followed.unread.append(f"what {type(wrapper).__name__} does around {name}, apart from its arguments")
     return Optimizer(
@@ -61,16 +67,16 @@ def describe(
         groups,
         next((path for path in ("fused", "foreach") if options.get(path)), "default"),
         arguments,
-        [Part(type(wrapper).__name__, births.plain_arguments(wrapper)) for wrapper in wrappers],
+        [Part(type(wrapper).__name__, constructors.plain_arguments(wrapper)) for wrapper in wrappers],
         replace(followed.schedule, curves=curves),
     )
 
 
 def miniature(
-    clockwork: Clockwork,
+    simulator: ScheduleSimulator,
     read: Optimizer,
     inventory: Inventory,
-    births: Births,
+    constructors: ConstructorLog,
     unread: list[str],
 ) -> Miniature:
     """If none can be built, `unread` gains the reason."""
@@ -79,7 +85,7 @@ def miniature(
         unread.append(f"the update rule of {read.name}, which trains no tensor")
         return Miniature(None)
     small = miniatures.build(
-        clockwork.optimizer, read, clockwork.first_groups, chosen, inventory.params, births
+        simulator.optimizer, read, simulator.first_groups, chosen, inventory.params, constructors
     )
     try:
         _try_a_step(small.unscheduled)
@@ -89,7 +95,7 @@ def miniature(
     return small
 
 
-def _try_a_step(small: miniatures.Small) -> None:
+def _try_a_step(small: miniatures.MiniatureFactory) -> None:
     params = [torch.nn.Parameter(torch.ones([2, 2, *[1] * rank][:rank])) for rank in small.ranks]
     optimizer: Any = small.function(params)
     getattr(optimizer, "train", bool)()

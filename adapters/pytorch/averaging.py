@@ -14,7 +14,7 @@ import torch
 
 from ..reading import constants_of
 from ..recipe import Part
-from .births import Births, live
+from .constructors import ConstructorLog, live
 from .gradients import sample
 
 _NUDGE = 4.0
@@ -22,7 +22,7 @@ _AVERAGER = re.compile(r"EMA|Ema(?![a-z])|ExponentialMovingAverage|Averag(ed|ing
 _SETTING = re.compile(r"decay|beta|momentum|alpha|tau|every|after|power|gamma|warmup|start|freq")
 
 
-class Copies:
+class WeightCopies:
     """The tensors that follow one parameter. `history` has the values that its `elements` have had."""
 
     def __init__(self, param: Any, elements: list[int], history: np.ndarray, skip: Collection[int]) -> None:
@@ -65,11 +65,13 @@ def _averages(kind: type) -> bool:
     return any(_AVERAGER.search(base.__name__) for base in kind.__mro__)
 
 
-def averagers(births: Births, decays: Collection[float] = (), among: list[Any] | None = None) -> list[Part]:
+def averagers(
+    constructors: ConstructorLog, decays: Collection[float] = (), among: list[Any] | None = None
+) -> list[Part]:
     """The live objects that average weights, and the measured `decays` that none of them states."""
     parts = []
     for thing in live(_averages) if among is None else [each for each in among if _averages(type(each))]:
-        arguments = {k: v for k, v in births.plain_arguments(thing).items() if _SETTING.search(k)}
+        arguments = {k: v for k, v in constructors.plain_arguments(thing).items() if _SETTING.search(k)}
         is_torchs = isinstance(thing, torch.optim.swa_utils.AveragedModel)
         if is_torchs:
             arguments.update(constants_of(getattr(thing, "multi_avg_fn", None) or thing.avg_fn))

@@ -18,8 +18,8 @@ from ..recipe import DEFAULT_STEPS, Clip, Horizon, Loop, Optimizer, Recipe, Sche
 from ..watch import clipping, lengths
 from ..watch.rehearsal import LONGEST
 from . import assembly, averaging, inventory, winding
-from .assembly import Followed
-from .births import Births, before_init
+from .assembly import FollowedSchedule
+from .constructors import ConstructorLog, before_init
 from .gradients import Gradients
 from .inventory import Inventory, held_by
 from .schedulers import BASES
@@ -109,17 +109,17 @@ class OnStandIn(Factory):
         return returned.optimizers[0], returned.steppings[0].scheduler if returned.steppings else None
 
 
-class Call:
+class FactoryCall:
     """One call of a factory, which keeps alive the modules that it built."""
 
     def __init__(self, factory: Factory) -> None:
-        self.factory, self.births, self.modules = factory, Births(), list[Any]()
+        self.factory, self.constructors, self.modules = factory, ConstructorLog(), list[Any]()
         self.stand_in = sample_model(2)
         self.selects = False
         params = list(self.stand_in.parameters())
         for name in ("named_parameters", "named_modules", "modules", "children", "named_children"):
             setattr(self.stand_in, name, self._noting_use(getattr(self.stand_in, name)))
-        with self.births.noting(), before_init(torch.nn.Module, self.modules.append):
+        with self.constructors.noting(), before_init(torch.nn.Module, self.modules.append):
             self.made = factory.make(self.stand_in, params)
         self.returned, self.picks_tensors = Returned.of(self.made), self.selects
 
@@ -131,8 +131,8 @@ class Call:
         return noted
 
 
-def read(call: Call, horizon: Horizon) -> Reading:
-    returned, births = call.returned, call.births
+def read(call: FactoryCall, horizon: Horizon) -> Reading:
+    returned, constructors = call.returned, call.constructors
     _refuse_the_rest(returned)
     held = [param for optimizer in returned.optimizers for param in held_by(optimizer)]
     on_stand_in = bool(set(map(id, held)) & set(map(id, call.stand_in.parameters())))
@@ -149,16 +149,16 @@ def read(call: Call, horizon: Horizon) -> Reading:
     for optimizer in returned.optimizers:
         steppings = returned.steppings_of(optimizer)
         steppings += [Stepping(_as_scheduler(function, optimizer)) for function in returned.functions]
-        clockwork = winding.Clockwork(optimizer, [each.scheduler for each in steppings])
-        followed = _follow(clockwork, steppings, births, horizon)
-        described = assembly.describe(clockwork, followed, found, births)
+        simulator = winding.ScheduleSimulator(optimizer, [each.scheduler for each in steppings])
+        followed = _follow(simulator, steppings, constructors, horizon)
+        described = assembly.describe(simulator, followed, found, constructors)
         is_simple = len(returned.optimizers) == 1 and len(steppings) < 2 and not returned.functions
         is_torchs = all(isinstance(each.scheduler, BASES) for each in steppings)
         if on_stand_in and is_simple and is_torchs and len(described.groups) <= MOST_KINDS:
             miniatures.append(Miniature(OnStandIn(call.factory.function), list(range(6))))
         else:
             refusals: list[str] = []
-            miniatures.append(assembly.miniature(clockwork, described, found, births, refusals))
+            miniatures.append(assembly.miniature(simulator, described, found, constructors, refusals))
             if refusals:
                 raise NotATarget(f"it cannot be driven, so nothing can be said of {refusals[0]}")
             if assembly.user_hooks(optimizer):
@@ -172,7 +172,7 @@ def read(call: Call, horizon: Horizon) -> Reading:
     if factor is None or any(clip.kind == "other" for clip in clips):
         unread.append("by how much its hooks scale or clip gradients, which is no fixed number")
     run = max(runs, key=lambda each: (each.updates, each.epochs))
-    averagers = averaging.averagers(births, among=returned.models)
+    averagers = averaging.averagers(constructors, among=returned.models)
     scaling = assembly.loss_scaling(returned.scaler)
     loop = Loop(clips, factor or 1.0, scaling, averagers, run.updates, run.epochs, horizon.steps_per_epoch)
     recipe = Recipe(
@@ -250,18 +250,21 @@ class _Setter:
 
 
 def _follow(
-    clockwork: winding.Clockwork, steppings: list[Stepping], births: Births, horizon: Horizon
-) -> Followed:
+    simulator: winding.ScheduleSimulator,
+    steppings: list[Stepping],
+    constructors: ConstructorLog,
+    horizon: Horizon,
+) -> FollowedSchedule:
     if not steppings:
-        return Followed()
+        return FollowedSchedule()
     every = winding.with_inner([each.scheduler for each in steppings])
-    parts = [winding.part_of(scheduler, births) for scheduler in every]
+    parts = [winding.part_of(scheduler, constructors) for scheduler in every]
     for each in steppings:
         if each.frequency != 1:
             parts[every.index(each.scheduler)].arguments["frequency"] = each.frequency
     by_epoch = [_is_by_epoch(each, horizon) for each in steppings]
-    ends = [winding.stated_end(each.scheduler, births) * each.frequency for each in steppings]
-    per_epoch, followed = horizon.steps_per_epoch, Followed()
+    ends = [winding.stated_end(each.scheduler, constructors) * each.frequency for each in steppings]
+    per_epoch, followed = horizon.steps_per_epoch, FollowedSchedule()
     if all(by_epoch):
         followed.epochs = 0 if horizon.steps and per_epoch else max(ends)
         followed.updates = followed.epochs * per_epoch
@@ -275,17 +278,17 @@ def _follow(
         stated = max(end * (per_epoch if slow else 1) for end, slow in zip(ends, by_epoch))
         followed.updates = 0 if horizon.steps else stated
         steps = min(followed.updates, LONGEST) or horizon.steps or DEFAULT_STEPS
-    clockwork.start()
+    simulator.start()
     plan = [
         (e.scheduler, 1, e.frequency * (per_epoch if slow else 1)) for e, slow in zip(steppings, by_epoch)
     ]
     try:
-        clockwork.wind(steps, plan)
+        simulator.wind(steps, plan)
     except Exception as error:
         names = " and ".join(part.name for part in parts)
         raise NotATarget(f"its {names} cannot be stepped: {type(error).__name__}: {error}") from None
-    followed.series = clockwork.series()
-    clockwork.release()
+    followed.series = simulator.series()
+    simulator.release()
     metric = any(map(winding.follows_metric, every))
     followed.schedule = Schedule(parts, "epoch" if all(by_epoch) else "update", follows_metric=metric)
     return followed
@@ -315,8 +318,8 @@ def _clipping(optimizers: list[Any], found: Inventory) -> tuple[list[Clip], floa
     torch.autograd.backward([param.sum() for param in params])
     for optimizer, hook in step_hooks:
         hook(optimizer, (optimizer,), {})
-    gradients.note_passage(gradients.of(params))
+    gradients.note_probed(gradients.of(params))
     gradients.release()
     for param in params:
         param.grad = None
-    return clipping.explain({found.index[key]: passage for key, passage in gradients.passages.items()})
+    return clipping.explain({found.index[key]: passage for key, passage in gradients.probed.items()})

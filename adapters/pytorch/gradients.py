@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..watch.clipping import Passage
+from ..watch.clipping import ProbedGradient
 
 _HUGE = 2.0**30
 _SECOND = -0.59375
@@ -24,7 +24,7 @@ _SECOND = -0.59375
 
 
 @dataclass
-class Flow:
+class GradientFlow:
     """What has reached one parameter's `grad`."""
 
     param: Any
@@ -42,19 +42,19 @@ class Flow:
 
 class Gradients:
     def __init__(self) -> None:
-        self.flows: dict[int, Flow] = {}
+        self.flows: dict[int, GradientFlow] = {}
         self.trained: set[int] = set()
         """The `id` of each parameter that has had a gradient."""
         self.backward_calls = 0
         self.huge, self.loss_scale = 0.0, 1.0
-        self.passages: dict[int, Passage] = {}
+        self.probed: dict[int, ProbedGradient] = {}
         self.handles: list[Any] = []
 
     def follow(self, params: Iterable[Any]) -> None:
         for param in params:
             if id(param) in self.flows or not param.requires_grad:
                 continue
-            flow = self.flows[id(param)] = Flow(param, 1 + len(self.flows) % 16 / 16)
+            flow = self.flows[id(param)] = GradientFlow(param, 1 + len(self.flows) % 16 / 16)
             if param.grad is not None:
                 flow.count, flow.last_backward = 1, self.backward_calls
                 self.trained.add(id(param))
@@ -68,7 +68,7 @@ class Gradients:
         for handle in self.handles:
             handle.remove()
 
-    def of(self, params: Iterable[Any]) -> list[Flow]:
+    def of(self, params: Iterable[Any]) -> list[GradientFlow]:
         return [self.flows[id(param)] for param in params if id(param) in self.flows]
 
     def start_replacing(self, accumulation: int) -> None:
@@ -76,7 +76,7 @@ class Gradients:
         if any(flow.param.dtype == torch.float16 for flow in self.flows.values()):
             self.huge = 2.0 ** math.floor(math.log2(2**14 / accumulation / math.sqrt(len(self.flows))))
 
-    def _arrives(self, flow: Flow, gradient: Any) -> Any:
+    def _arrives(self, flow: GradientFlow, gradient: Any) -> Any:
         held = flow.param.grad
         if held is None or not (held._nnz() if held.is_sparse else held.count_nonzero()):
             flow.count, flow.is_used, flow.sent = 0, False, None
@@ -93,18 +93,18 @@ class Gradients:
         flow.sent = _ends(replaced) / self.loss_scale + (0 if flow.sent is None else flow.sent)
         return replaced
 
-    def has_shrunk(self, flows: Sequence[Flow]) -> bool:
+    def has_shrunk(self, flows: Sequence[GradientFlow]) -> bool:
         """Whether any huge gradient, still scaled, is far smaller than what was sent."""
         sent = [flow for flow in flows if flow.sent is not None and flow.param.grad is not None]
         return any(np.abs(_ends(f.param.grad)).sum() < np.abs(f.sent).sum() * 2.0**-11 for f in sent)
 
-    def note_passage(self, flows: Sequence[Flow], factor: float = 1.0) -> None:
+    def note_probed(self, flows: Sequence[GradientFlow], factor: float = 1.0) -> None:
         """Notes what is left of the huge gradients now, times `factor`."""
         for flow in flows:
             if flow.sent is not None and len(flow.sent) and flow.param.grad is not None:
                 coarse = flow.param.dtype in (torch.float16, torch.bfloat16)
                 left = _ends(flow.param.grad) * factor
-                self.passages[id(flow.param)] = Passage(flow.sent, left, coarse, flow.shrank_early)
+                self.probed[id(flow.param)] = ProbedGradient(flow.sent, left, coarse, flow.shrank_early)
 
 
 def _ends(tensor: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..recipe import Layer, Role, Tensor
-from .births import live
+from .constructors import live
 
 _LAYERS: list[tuple[str, Layer]] = [
     (r"Norm", "norm"),

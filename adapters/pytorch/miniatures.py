@@ -14,20 +14,20 @@ from .. import signatures
 from ..base import Factory
 from ..reading import MOST_KINDS, Miniature, kind_of, one_of_each
 from ..recipe import Optimizer, Tensor
-from .births import Births
+from .constructors import ConstructorLog
 from .schedulers import BASES
 
 _ONLY_ON_A_GPU = {"capturable": False}
 
 
 @dataclass(frozen=True)
-class Small(Factory):
+class MiniatureFactory(Factory):
     """A factory that takes bare tensors of these ranks, and no model."""
 
     ranks: tuple[int, ...] = ()
 
 
-class Replay(BASES[0]):  # type: ignore[misc,valid-type]
+class ReplayScheduler(BASES[0]):  # type: ignore[misc,valid-type]
     """Sets what the recipe's real schedule was seen to set. Past the end, the last values hold."""
 
     def __init__(self, optimizer: Any, tables: Sequence[Mapping[str, tuple[float, Any]]]) -> None:
@@ -68,7 +68,7 @@ def build(
     first_groups: Sequence[Mapping[str, Any]],
     chosen: Sequence[int],
     params: Sequence[Any],
-    births: Births,
+    constructors: ConstructorLog,
 ) -> Miniature:
     """The miniature of `real`, which has been `read`. `chosen` are indices of the recipe's `params`."""
     members = {
@@ -91,7 +91,9 @@ def build(
             {**copy.deepcopy(own), "params": [parameters[slot] for slot in held]}
             for own, held in zip(settings, members.values())
         ]
-        optimizer = _construct(real, groups, {key: parameters[slot] for key, slot in slots.items()}, births)
+        optimizer = _construct(
+            real, groups, {key: parameters[slot] for key, slot in slots.items()}, constructors
+        )
         if len(optimizer.param_groups) == len(settings):  # some constructors overwrite what a group says
             for group, own in zip(optimizer.param_groups, settings):
                 group.update(copy.deepcopy(own))
@@ -99,10 +101,12 @@ def build(
 
     def scheduled(parameters: list[Any]) -> tuple[Any, Any]:
         optimizer = unscheduled(parameters)
-        return optimizer, Replay(optimizer, tables) if any(tables) else None
+        return optimizer, ReplayScheduler(optimizer, tables) if any(tables) else None
 
     ranks = tuple(params[tensor].ndim for tensor in chosen)
-    return Miniature(Small(scheduled, ranks), list(chosen), unscheduled=Small(unscheduled, ranks))
+    return Miniature(
+        MiniatureFactory(scheduled, ranks), list(chosen), unscheduled=MiniatureFactory(unscheduled, ranks)
+    )
 
 
 def _settings(group: Mapping[str, Any], table: Mapping[str, tuple[float, Any]]) -> dict[str, Any]:
@@ -114,17 +118,19 @@ def _settings(group: Mapping[str, Any], table: Mapping[str, tuple[float, Any]]) 
     return own
 
 
-def _construct(real: Any, groups: list[dict[str, Any]], small: Mapping[int, Any], births: Births) -> Any:
+def _construct(
+    real: Any, groups: list[dict[str, Any]], small: Mapping[int, Any], constructors: ConstructorLog
+) -> Any:
     def shrunk(value: Any) -> Any:
         if isinstance(value, torch.optim.Optimizer):
-            return _construct(value, groups, small, births)
+            return _construct(value, groups, small, constructors)
         if isinstance(value, (list, tuple)) and value and isinstance(value[0], torch.nn.Parameter):
             return [small[id(item)] for item in value if id(item) in small]
         return value
 
-    birth = births.of(real)
-    if birth and birth.arguments:
-        arguments = {name: shrunk(value) for name, value in birth.arguments.items()}
+    construction = constructors.of(real)
+    if construction and construction.arguments:
+        arguments = {name: shrunk(value) for name, value in construction.arguments.items()}
     else:
         accepted = signatures.options(type(real), skip=1)
         known = {k: v for k, v in real.defaults.items() if k in accepted or f"{k}[0]" in accepted}
@@ -138,7 +144,7 @@ def _construct(real: Any, groups: list[dict[str, Any]], small: Mapping[int, Any]
     del arguments[first]
 
     def call(value: Any) -> Any:
-        is_named = birth is not None and bool(birth.arguments) and first != takes
+        is_named = construction is not None and bool(construction.arguments) and first != takes
         return type(real)(**{first: value}, **arguments) if is_named else type(real)(value, **arguments)
 
     try:

@@ -19,7 +19,7 @@ _DEEPEST = 4
 Switch = Literal["to-eval", "maybe-back"]
 
 
-def is_left_in_eval(model: Any, places: Sequence[frames.Place]) -> bool:
+def is_left_in_eval(model: Any, places: Sequence[frames.RunningLine]) -> bool:
     """Whether a loop around the update calls `model.eval()` again and again, and nothing could undo that."""
     switches: set[Switch] = set()
     for place in frames.users(list(places)):
@@ -30,7 +30,7 @@ def is_left_in_eval(model: Any, places: Sequence[frames.Place]) -> bool:
     return switches == {"to-eval"}
 
 
-def _lasting_names(loop: ast.AST, place: frames.Place) -> Mapping[str, Any]:
+def _lasting_names(loop: ast.AST, place: frames.RunningLine) -> Mapping[str, Any]:
     """What the loop sees, less what it assigns: a model that each round builds anew starts in training."""
     stored = (n.id for n in ast.walk(loop) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
     return ChainMap(dict.fromkeys(stored, frames.UNRESOLVED), place.frame.f_locals, place.frame.f_globals)

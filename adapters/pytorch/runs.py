@@ -16,7 +16,7 @@ from ..base import Run, Sparse
 from ..scenario import CALL_STEP, Scenario, Unsupported
 from . import conventions, storage
 from .factories import sample_model
-from .miniatures import Small
+from .miniatures import MiniatureFactory
 from .schedulers import advance, through_file
 
 _schedulers = torch.optim.lr_scheduler
@@ -58,7 +58,7 @@ class TorchRun(Run):
     def build(self, tensors: list[np.ndarray]) -> None:
         scenario, self.scheduler = self.scenario, None
         if self.is_recipe:
-            if isinstance(self.target, Small):
+            if isinstance(self.target, MiniatureFactory):
                 model, self.params = None, [torch.nn.Parameter(self.tensor(tensor)) for tensor in tensors]
             else:
                 model = sample_model(len(tensors[0])).to(self.device, self.dtype)

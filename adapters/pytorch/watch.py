@@ -15,9 +15,9 @@ from ..reading import NotATarget, Reading
 from ..watch import frames
 from ..watch.session import UPDATES, Session
 from . import averaging, inventory
-from .births import Births
+from .constructors import ConstructorLog
 from .gradients import Gradients, constant_factors
-from .tracks import Track
+from .history import OptimizerHistory
 
 _PATIENCE = 16
 """The updates of the busiest optimizer for which one that steps more rarely is waited for."""
@@ -32,13 +32,13 @@ def _undisturbed(hook: Callable[..., Any]) -> Callable[..., Any]:
 
 def install(session: Session) -> None:
     gc.freeze()  # torch's own objects need not be searched for the script's
-    Watcher(session).install()
+    TorchWatcher(session).install()
 
 
-class Watcher:
+class TorchWatcher:
     def __init__(self, session: Session) -> None:
-        self.session, self.births, self.gradients = session, Births(), Gradients()
-        self.tracks: dict[int, Track] = {}
+        self.session, self.constructors, self.gradients = session, ConstructorLog(), Gradients()
+        self.histories: dict[int, OptimizerHistory] = {}
         self.stepping: list[Any] = []
         self.inner: list[Any] = []
         """Optimizers that another steps."""
@@ -47,13 +47,13 @@ class Watcher:
         self.scaler: Any = None
         self.altered_at: tuple[int, int] | None = None
         """The busiest optimizer's updates, and the backward passes, when gradients began to be replaced."""
-        self.copies: list[averaging.Copies] = []
+        self.copies: list[averaging.WeightCopies] = []
         self.skips_huge = False
         self.late_hook = _undisturbed(lambda optimizer, *_: self._before_update(optimizer))
         self.patches = contextlib.ExitStack()
 
     def install(self) -> None:
-        self.patches.enter_context(self.births.noting(self.session.guard.training_starts))
+        self.patches.enter_context(self.constructors.noting(self.session.guard.training_starts))
         self._wrap(torch.autograd, "backward", self._backward)
         self._wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._next_batch)
         scaler = getattr(getattr(torch, "amp", None), "GradScaler", torch.cuda.amp.GradScaler)
@@ -70,7 +70,7 @@ class Watcher:
             refusal = NotATarget(
                 f"watching a script needs torch 2.0 or newer, and this is {torch.__version__}"
             )
-            self.patches.enter_context(Births().noting(lambda: self.session.fail(refusal)))
+            self.patches.enter_context(ConstructorLog().noting(lambda: self.session.fail(refusal)))
             return
         self.patches.enter_context(before_steps(_undisturbed(self._before_step)))
         self.patches.enter_context(after_steps(_undisturbed(self._after_step)))
@@ -87,17 +87,17 @@ class Watcher:
 
     @property
     def busiest(self) -> int:
-        return max((len(track.updates) for track in self.tracks.values()), default=0)
+        return max((len(history.updates) for history in self.histories.values()), default=0)
 
     # What happens between updates
 
     def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         self.gradients.backward_calls += 1
         calls = self.gradients.backward_calls
-        if not self.tracks and calls > _MOST_BACKWARD and not self.session.updates:
+        if not self.histories and calls > _MOST_BACKWARD and not self.session.updates:
             message = f"it made {_MOST_BACKWARD:,} backward passes, but never called an optimizer's step()"
             self.session.fail(NotATarget(message))
-        if self.altered_at and not any(track.is_observed for track in self.tracks.values()):
+        if self.altered_at and not any(history.is_observed for history in self.histories.values()):
             usual = self.altered_at[1] / self.altered_at[0]
             if calls - self.altered_at[1] > 3 * usual + 2:
                 self.skips_huge = True
@@ -124,29 +124,29 @@ class Watcher:
         return original(scaler, optimizer)
 
     def _check_scaled(self, scaler: Any, optimizer: Any) -> None:
-        track = self._track_behind(optimizer)
-        if track and self.altered_at and scaler.is_enabled():
+        history = self._history_behind(optimizer)
+        if history and self.altered_at and scaler.is_enabled():
             stage = scaler._per_optimizer_states[id(optimizer)]["stage"]
             flows = self.gradients.of(inventory.held_by(optimizer))
             if stage.name == "READY" and self.gradients.has_shrunk(flows):
-                track.clips_scaled = True
+                history.clips_scaled = True
 
     def _scaled_step(self, original: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         self._check_scaled(scaler, optimizer)
-        before = sum(len(track.updates) for track in self.tracks.values())
+        before = sum(len(history.updates) for history in self.histories.values())
         result = original(scaler, optimizer, *args, **kwargs)
-        if before == sum(len(track.updates) for track in self.tracks.values()):
+        if before == sum(len(history.updates) for history in self.histories.values()):
             # An overflow depends on the data, so the update that it cancelled is counted like any other.
             first = optimizer.param_groups[0]
-            real = next((o for o in self.births.optimizers() if o.param_groups[0] is first), optimizer)
+            real = next((o for o in self.constructors.optimizers() if o.param_groups[0] is first), optimizer)
             self._begin(real).updates[-1].is_skipped = True
             self._before_update(real)
             self._end(real)
         return result
 
-    def _track_behind(self, optimizer: Any) -> Track | None:
+    def _history_behind(self, optimizer: Any) -> OptimizerHistory | None:
         first = optimizer.param_groups[0]
-        return next((t for t in self.tracks.values() if t.optimizer.param_groups[0] is first), None)
+        return next((t for t in self.histories.values() if t.optimizer.param_groups[0] is first), None)
 
     # An update
 
@@ -175,57 +175,61 @@ class Watcher:
             return (args[0], watched, *args[2:]), kwargs
         return args, {**kwargs, "closure": watched}
 
-    def _begin(self, optimizer: Any) -> Track:
-        if id(optimizer) not in self.tracks:
-            self.tracks[id(optimizer)] = Track(optimizer, self.births)
-        track = self.tracks[id(optimizer)]
+    def _begin(self, optimizer: Any) -> OptimizerHistory:
+        if id(optimizer) not in self.histories:
+            self.histories[id(optimizer)] = OptimizerHistory(optimizer, self.constructors)
+        history = self.histories[id(optimizer)]
         self.gradients.follow(inventory.held_by(optimizer))
-        track.begin(self.batches).clock = self.busiest
+        history.begin(self.batches).clock = self.busiest
         self.batches = 0
-        return track
+        return history
 
     def _before_update(self, optimizer: Any) -> None:
         """The gradients are as the update rule will get them."""
-        track = self.tracks[id(optimizer)]
-        update = track.updates[-1]
+        history = self.histories[id(optimizer)]
+        update = history.updates[-1]
         if "gradients" in update.samples:
             return  # a line search evaluates its closure again
         flows = self.gradients.of(inventory.held_by(optimizer))
         update.gradients = max((flow.count for flow in flows), default=0)
         update.last_backward = max((flow.last_backward for flow in flows), default=-1)
-        track.never_clears |= any(flow.is_used and flow.count for flow in flows)
-        track.clears_early |= bool(update.gradients) and all(flow.param.grad is None for flow in flows)
-        track.loss_factors = self.loss_factors
-        track.batches_per_epoch = track.batches_per_epoch or self.batches_per_epoch
+        history.never_clears |= any(flow.is_used and flow.count for flow in flows)
+        history.clears_early |= bool(update.gradients) and all(flow.param.grad is None for flow in flows)
+        history.loss_factors = self.loss_factors
+        history.batches_per_epoch = history.batches_per_epoch or self.batches_per_epoch
         update.is_skipped |= bool(getattr(optimizer, "found_inf", None))
         scale = getattr(optimizer, "grad_scale", None)  # a fused kernel unscales for itself
         scale = 1.0 if scale is None else float(scale)
-        track.take_samples("before")
-        track.take_samples("gradients", scale)
+        history.take_samples("before")
+        history.take_samples("gradients", scale)
         if self.altered_at and self.gradients.backward_calls > self.altered_at[1]:
-            self._observe(track, scale)
+            self._observe(history, scale)
 
     def _after_step(self, optimizer: Any, *_: Any) -> None:
         self.stepping.pop()
         if not self.stepping:
             if not self.altered_at:
-                self.tracks[id(optimizer)].take_samples("after")
+                self.histories[id(optimizer)].take_samples("after")
             self._end(optimizer)
 
     def _end(self, optimizer: Any) -> None:
-        self.tracks[id(optimizer)].end()
+        self.histories[id(optimizer)].end()
         for flow in self.gradients.of(inventory.held_by(optimizer)):
             flow.count, flow.is_used = 0, True
         self.session.updates = self.busiest
         if not self.altered_at and self.busiest >= UPDATES - 1:
-            waiting = self.unstepped() or any(len(track.updates) < 2 for track in self.tracks.values())
+            waiting = self.unstepped() or any(len(history.updates) < 2 for history in self.histories.values())
             if not waiting or self.busiest >= _PATIENCE:
                 self._start_altering()
 
     def unstepped(self) -> list[Any]:
         """The optimizers that have taken no step, and train something that no other does."""
-        held = {id(param) for track in self.tracks.values() for param in inventory.held_by(track.optimizer)}
-        made = (optimizer for optimizer in self.births.optimizers() if hasattr(optimizer, "param_groups"))
+        held = {
+            id(param) for history in self.histories.values() for param in inventory.held_by(history.optimizer)
+        }
+        made = (
+            optimizer for optimizer in self.constructors.optimizers() if hasattr(optimizer, "param_groups")
+        )
         return [optimizer for optimizer in made if set(map(id, inventory.held_by(optimizer))) - held]
 
     # The last update
@@ -235,33 +239,37 @@ class Watcher:
         self.altered_at = self.busiest, self.gradients.backward_calls
         tensors = averaging.plain_tensors()
         self.gradients.follow(t for t in tensors if t.is_leaf and t.requires_grad and t.grad is not None)
-        held = [param for track in self.tracks.values() for param in inventory.held_by(track.optimizer)]
+        held = [
+            param for history in self.histories.values() for param in inventory.held_by(history.optimizer)
+        ]
         self.gradients.follow(param for model in inventory.models_of(held) for param in model.parameters())
-        self.gradients.start_replacing(max(track.accumulation for track in self.tracks.values()))
+        self.gradients.start_replacing(max(history.accumulation for history in self.histories.values()))
 
-        states = [state for track in self.tracks.values() for state in track.optimizer.state.values()]
+        states = [state for history in self.histories.values() for state in history.optimizer.state.values()]
         skip = {id(value) for state in states if isinstance(state, dict) for value in state.values()}
         skip |= {id(each) for param in held for each in (param, param.grad)}
-        for track in self.tracks.values():
-            for slot, (_, param, elements) in enumerate(track.sampled):
-                history = [update.samples["before"][slot] for update in track.updates if update.samples]
-                if history and history[0] is not None and np.ptp(history[0]):
-                    self.copies.append(averaging.Copies(param, elements, np.array(history), skip))
+        for history in self.histories.values():
+            for slot, (_, param, elements) in enumerate(history.sampled):
+                before = [update.samples["before"][slot] for update in history.updates if update.samples]
+                if before and before[0] is not None and np.ptp(before[0]):
+                    self.copies.append(averaging.WeightCopies(param, elements, np.array(before), skip))
                     self.copies[-1].nudge(tensors)
                     break
 
-    def _observe(self, track: Track, scale: float) -> None:
+    def _observe(self, history: OptimizerHistory, scale: float) -> None:
         assert self.altered_at
-        own = self.gradients.of(inventory.held_by(track.optimizer))
-        if not track.is_observed:
-            held = {id(param) for each in self.tracks.values() for param in inventory.held_by(each.optimizer)}
+        own = self.gradients.of(inventory.held_by(history.optimizer))
+        if not history.is_observed:
+            held = {
+                id(param) for each in self.histories.values() for param in inventory.held_by(each.optimizer)
+            }
             unheld = [flow for key, flow in self.gradients.flows.items() if key not in held]
             # Tensors in no optimizer count only where they share a norm with the others.
             shared = [flow for flow in unheld if self.gradients.has_shrunk([flow])]
-            factor = (self.gradients.loss_scale if track.clips_scaled else 1) / scale
-            self.gradients.note_passage([*own, *shared], factor)
-            track.is_observed, track.places = True, frames.stack()
-        waiting = any(not each.is_observed for each in self.tracks.values())
+            factor = (self.gradients.loss_scale if history.clips_scaled else 1) / scale
+            self.gradients.note_probed([*own, *shared], factor)
+            history.is_observed, history.places = True, frames.stack()
+        waiting = any(not each.is_observed for each in self.histories.values())
         if not waiting or self.busiest - self.altered_at[0] > _PATIENCE:
             self._finish()
         for flow in own:  # this update must go ahead for another optimizer's to come
@@ -272,7 +280,7 @@ class Watcher:
         places = frames.stack()
 
         def read() -> Reading:
-            from .watched import reading
+            from .script_recipe import reading
 
             self.patches.close()
             self.gradients.release()

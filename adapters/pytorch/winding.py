@@ -16,7 +16,7 @@ import torch
 from .. import signatures
 from ..reading import Curves, constants_of, plain_items
 from ..recipe import Group, Part
-from .births import Births, live
+from .constructors import ConstructorLog, live
 from .schedulers import BASES, advance
 
 _SCHEDULER = re.compile(r"Sched|LR|Lr(?![a-z])|Warm[uU]p|Anneal")
@@ -57,9 +57,9 @@ def drives(scheduler: Any, optimizer: Any) -> bool:
     return own is not None and own.param_groups[0] is optimizer.param_groups[0]
 
 
-def schedulers_of(optimizer: Any, births: Births) -> list[Any]:
+def schedulers_of(optimizer: Any, constructors: ConstructorLog) -> list[Any]:
     found = [s for s in live(is_scheduler) if is_scheduler(s) and drives(s, optimizer)]
-    return sorted(found, key=births.order)
+    return sorted(found, key=constructors.order)
 
 
 def inner(scheduler: Any) -> list[Any]:
@@ -85,10 +85,12 @@ def follows_metric(scheduler: Any) -> bool:
     return any("Plateau" in base.__name__ for base in type(scheduler).__mro__)
 
 
-def part_of(scheduler: Any, births: Births) -> Part:
+def part_of(scheduler: Any, constructors: ConstructorLog) -> Part:
     if function := getattr(scheduler, "function", None):
         return Part(getattr(function, "__name__", type(function).__name__), constants_of(function))
-    given = {name: value for name, value in births.arguments(scheduler).items() if name not in _NOT_SETTINGS}
+    given = {
+        name: value for name, value in constructors.arguments(scheduler).items() if name not in _NOT_SETTINGS
+    }
     arguments = plain_items(given)
     if isinstance(floors := given.get("min_lr"), list) and len(set(floors)) == 1:
         arguments["min_lr"] = floors[0]  # it keeps one for each group
@@ -102,15 +104,15 @@ def part_of(scheduler: Any, births: Births) -> Part:
     return Part(name, arguments)
 
 
-def stated_end(scheduler: Any, births: Births) -> int:
+def stated_end(scheduler: Any, constructors: ConstructorLog) -> int:
     """The steps after which a scheduler's own arguments say that the run is over; 0 if they do not."""
     if children := inner(scheduler):
-        ends = [stated_end(child, births) for child in children]
+        ends = [stated_end(child, constructors) for child in children]
         start = [0, *getattr(scheduler, "_milestones", [])][-1]
         return start + ends[-1] if start and ends[-1] else 0 if start else max(ends)
     if hasattr(scheduler, "get_cycle_length"):
         return int(scheduler.get_cycle_length())
-    arguments = {**part_of(scheduler, births).arguments, **plain_items(vars(scheduler))}
+    arguments = {**part_of(scheduler, constructors).arguments, **plain_items(vars(scheduler))}
     names = (*_ENDS, "total_iters") if "power" in arguments else _ENDS
     return next((int(arguments[name]) for name in names if type(arguments.get(name)) in (int, float)), 0)
 
@@ -136,7 +138,7 @@ class _Cell:
     values: Any
 
 
-class Clockwork:
+class ScheduleSimulator:
     """An optimizer's groups and schedulers. `rewind` puts them back as they are when it is made."""
 
     def __init__(self, optimizer: Any, schedulers: Sequence[Any]) -> None:

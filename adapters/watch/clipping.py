@@ -16,7 +16,7 @@ _MOST_SETS = 8
 
 
 @dataclass(frozen=True)
-class Passage:
+class ProbedGradient:
     """The only two elements of a tensor's huge gradient that are not zero: as sent, and at the update."""
 
     sent: np.ndarray
@@ -30,46 +30,46 @@ class Passage:
         return float(self.left[0] / self.sent[0])
 
 
-def explain(passages: Mapping[int, Passage], accumulation: int = 1) -> tuple[list[Clip], float | None]:
+def explain(probed: Mapping[int, ProbedGradient], accumulation: int = 1) -> tuple[list[Clip], float | None]:
     """The clips, by tensor index, and the factor on what is not clipped: None if it is no fixed number."""
-    coarse = any(passage.is_coarse for passage in passages.values())
-    clipped = {i: p for i, p in sorted(passages.items()) if not abs(p.factor) > _SMALLEST_FACTOR}
-    factors = [passage.factor for index, passage in passages.items() if index not in clipped] or [1.0]
+    coarse = any(passage.is_coarse for passage in probed.values())
+    clipped = {i: p for i, p in sorted(probed.items()) if not abs(p.factor) > _SMALLEST_FACTOR}
+    factors = [passage.factor for index, passage in probed.items() if index not in clipped] or [1.0]
     factor = _round(factors[0], coarse) if _alike(factors, coarse) else None
     if _alike([*factors, 1 / accumulation], coarse):
         factor = 1 / accumulation
     if not clipped:
         return [], factor
     clips = _by_value(clipped, coarse) or _by_norm(clipped, coarse) or [Clip("other", 0.0, list(clipped))]
-    if len(clips) == 1 and len(clipped) == len(passages):
+    if len(clips) == 1 and len(clipped) == len(probed):
         clips = [replace(clips[0], tensors=[])]
     early = any(passage.shrank_early for passage in clipped.values())
     return [replace(clip, each_micro_batch=early) for clip in clips], factor
 
 
-def _by_value(passages: Mapping[int, Passage], coarse: bool) -> list[Clip]:
-    sizes = [abs(value) for passage in passages.values() for value in passage.left]
+def _by_value(probed: Mapping[int, ProbedGradient], coarse: bool) -> list[Clip]:
+    sizes = [abs(value) for passage in probed.values() for value in passage.left]
     limit = _round(sizes[0], coarse)
-    has_pairs = len(sizes) > len(passages)
-    return [Clip("value", limit, list(passages))] if limit and has_pairs and _alike(sizes, coarse) else []
+    has_pairs = len(sizes) > len(probed)
+    return [Clip("value", limit, list(probed))] if limit and has_pairs and _alike(sizes, coarse) else []
 
 
-def _by_norm(passages: Mapping[int, Passage], coarse: bool) -> list[Clip]:
-    if not all(_alike(list(passage.left / passage.sent), coarse) for passage in passages.values()):
+def _by_norm(probed: Mapping[int, ProbedGradient], coarse: bool) -> list[Clip]:
+    if not all(_alike(list(passage.left / passage.sent), coarse) for passage in probed.values()):
         return []
     sets: list[list[int]] = []
-    for index, passage in passages.items():
-        home = next((s for s in sets if _alike([passages[s[0]].factor, passage.factor], coarse)), None)
+    for index, passage in probed.items():
+        home = next((s for s in sets if _alike([probed[s[0]].factor, passage.factor], coarse)), None)
         if home:
             home.append(index)
         else:
             sets.append([index])
     for order, p in _ORDERS.items():
-        norms = [float(np.linalg.norm(passage.left, p)) for passage in passages.values()]
+        norms = [float(np.linalg.norm(passage.left, p)) for passage in probed.values()]
         if len(sets) > 1 and _alike(norms, coarse) and (limit := _round(norms[0], coarse)):
-            return [Clip("tensor-norm", limit, list(passages), order)]
+            return [Clip("tensor-norm", limit, list(probed), order)]
     for order, p in _ORDERS.items():
-        joined = [np.concatenate([passages[index].left for index in members]) for members in sets]
+        joined = [np.concatenate([probed[index].left for index in members]) for members in sets]
         limits = [_round(float(np.linalg.norm(values, p)), coarse) for values in joined]
         if len(sets) <= _MOST_SETS and all(limits):
             return [Clip("global-norm", limit or 0, members, order) for limit, members in zip(limits, sets)]

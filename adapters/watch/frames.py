@@ -28,7 +28,7 @@ _MOST_MEMBERS = 500
 
 
 @dataclass(frozen=True)
-class Place:
+class RunningLine:
     """A line that is running."""
 
     frame: types.FrameType
@@ -66,19 +66,19 @@ def _holds_installs(folder: str) -> bool:
     return os.path.isdir(folder) and any(name.endswith(".dist-info") for name in os.listdir(folder))
 
 
-def stack() -> list[Place]:
+def stack() -> list[RunningLine]:
     """Every line that is running in this thread, outermost first."""
     places, frame = [], inspect.currentframe()
     while frame := frame.f_back:  # type: ignore[union-attr]
-        places.append(Place(frame, frame.f_lineno))
+        places.append(RunningLine(frame, frame.f_lineno))
     return places[::-1]
 
 
-def users(places: list[Place]) -> list[Place]:
+def users(places: list[RunningLine]) -> list[RunningLine]:
     return [place for place in places if is_users(place.code.co_filename)]
 
 
-def numbers(places: list[Place]) -> Numbers:
+def numbers(places: list[RunningLine]) -> Numbers:
     """A copy of the numbers that the user's code can see. It keeps nothing else alive."""
     return {
         place.code: dict(_numbers_in({**place.frame.f_globals, **place.frame.f_locals}, "{}", depth=2))

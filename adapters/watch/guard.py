@@ -20,7 +20,7 @@ from typing import Any
 
 from . import journal, writers
 from .imports import after_import
-from .journal import Entry
+from .journal import JournalEntry
 
 NATIVE_WRITERS = [
     ("torch", "save", 1, "f"),
@@ -81,7 +81,7 @@ class Guard:
     def made(self, path: str) -> None:
         """Call this after compiled code has made a new file whose name could not be foreseen."""
         with self._own_work():
-            self._note(Entry("created", os.path.realpath(path)))
+            self._note(JournalEntry("created", os.path.realpath(path)))
 
     def training_starts(self) -> None:
         """From now on, a new file is an output of the run, and no longer data that it fetched."""
@@ -95,7 +95,7 @@ class Guard:
             with self._own_work():
                 self.covered -= self.kept
                 for path in filter(os.path.isfile, self.kept):  # one may be a log that is still open
-                    self._note(Entry("appended", path, number=os.path.getsize(path)))
+                    self._note(JournalEntry("appended", path, number=os.path.getsize(path)))
 
     @contextlib.contextmanager
     def _own_work(self) -> Iterator[None]:
@@ -130,7 +130,7 @@ class Guard:
             if os.lstat(path).st_ino in self.links:
                 self._save(path)
             elif path not in self.covered and not self._ignores(path):
-                self._note(Entry("appended", path, number=os.path.getsize(path)))
+                self._note(JournalEntry("appended", path, number=os.path.getsize(path)))
         elif not os.path.isdir(path):
             self._save(path)
 
@@ -159,12 +159,12 @@ class Guard:
         if not old or not new or not os.path.lexists(old) or old == new:
             return
         if not os.path.lexists(new) and self._keeps(new) and old in self.kept:
-            self._note(Entry("kept", new))  # a download takes its final name
+            self._note(JournalEntry("kept", new))  # a download takes its final name
             return
         self.covered.discard(new)
         if os.path.lexists(new):
             self._save(new, unlinked=True)
-        self.local.move = Entry("moved", old, new, os.lstat(old).st_ino)
+        self.local.move = JournalEntry("moved", old, new, os.lstat(old).st_ino)
         self._note(self.local.move)
         self.covered = {
             p for p in self.covered if not f"{p}{os.sep}".startswith((old + os.sep, new + os.sep))
@@ -201,7 +201,7 @@ class Guard:
                     and not self.is_training
                 ):
                     self.downloading = True
-                    self._note(Entry("kept", journal.EVERYTHING))
+                    self._note(JournalEntry("kept", journal.EVERYTHING))
             elif program == "cd":
                 folder = os.path.join(folder, word)
             elif before in (">", ">>") or (program in _SHELL_WRITERS and word[:1] not in "->"):
@@ -234,13 +234,13 @@ class Guard:
         except OSError:
             if self._keeps(path):
                 self.kept.add(path)
-                self._note(Entry("kept", path))
+                self._note(JournalEntry("kept", path))
             else:
-                self._note(Entry("created", path, number=time.time_ns() - _CLOCK_TICK))
+                self._note(JournalEntry("created", path, number=time.time_ns() - _CLOCK_TICK))
             self.covered.add(path)
             return
         if stat.S_ISDIR(mode):
-            self._note(Entry("folder-removed", path, number=mode))
+            self._note(JournalEntry("folder-removed", path, number=mode))
         elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
             copy = os.path.join(self.folder, uuid.uuid4().hex)
             inode = os.lstat(path).st_ino
@@ -252,9 +252,9 @@ class Guard:
                     os.replace(copy, link)
                 shutil.copy2(path, copy, follow_symlinks=False)
                 self.covered.add(path)
-            self._note(Entry("saved", path, copy))
+            self._note(JournalEntry("saved", path, copy))
 
-    def _note(self, entry: Entry) -> None:
+    def _note(self, entry: JournalEntry) -> None:
         journal.append(self.folder, entry)
 
 

@@ -18,7 +18,7 @@ _LOG = "journal.jsonl"
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     """One thing to undo. It is written before the operation, which may then fail."""
 
     action: Literal["saved", "appended", "created", "moved", "not-moved", "folder-removed", "kept"]
@@ -40,7 +40,7 @@ class Undone:
     """Sentences. The journal's folder then still holds the copies."""
 
 
-def append(folder: str, entry: Entry) -> None:
+def append(folder: str, entry: JournalEntry) -> None:
     with open(os.path.join(folder, _LOG), "a", encoding="utf-8") as log:
         log.write(json.dumps(asdict(entry)) + "\n")
 
@@ -49,7 +49,7 @@ def undo(folder: str) -> Undone:
     """Puts everything back, last change first, and removes the journal unless something failed."""
     entries, undone = [], Undone()
     with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, _LOG), encoding="utf-8") as log:
-        entries = [Entry(**json.loads(line)) for line in log if line.endswith("\n")]
+        entries = [JournalEntry(**json.loads(line)) for line in log if line.endswith("\n")]
     kept = {entry.path for entry in entries if entry.action == "kept"}
     failed_moves = [entry for entry in entries[-1:] if entry.action == "moved" and is_unmoved(entry)]
     for entry in reversed([entry for entry in entries if entry.action != "kept"]):
@@ -76,11 +76,11 @@ def undo(folder: str) -> Undone:
     return undone
 
 
-def is_unmoved(move: Entry) -> bool:
+def is_unmoved(move: JournalEntry) -> bool:
     return os.path.lexists(move.path) and os.lstat(move.path).st_ino == move.number
 
 
-def _put_back(entry: Entry) -> bool:
+def _put_back(entry: JournalEntry) -> bool:
     path, copy = entry.path, entry.other
     os.makedirs(os.path.dirname(path), exist_ok=True)
     is_link = os.path.islink(copy)
@@ -104,7 +104,7 @@ def _put_back(entry: Entry) -> bool:
     return True
 
 
-def _cut_back(entry: Entry) -> bool:
+def _cut_back(entry: JournalEntry) -> bool:
     if not os.path.isfile(entry.path) or os.path.getsize(entry.path) <= entry.number:
         return False
     os.truncate(entry.path, entry.number)
@@ -126,7 +126,7 @@ def _empty_new_folder(folder: str, since: int, kept: set[str]) -> list[str]:
     return removed
 
 
-def _remove(entry: Entry) -> bool:
+def _remove(entry: JournalEntry) -> bool:
     if os.path.isdir(entry.path) and not os.path.islink(entry.path):
         with contextlib.suppress(OSError):  # it holds something that is kept
             os.rmdir(entry.path)
@@ -137,7 +137,7 @@ def _remove(entry: Entry) -> bool:
     return True
 
 
-def _move_back(entry: Entry) -> bool:
+def _move_back(entry: JournalEntry) -> bool:
     if os.path.lexists(entry.path) and not _is_empty_folder(entry.path):
         return False  # the move failed
     if not os.path.lexists(entry.other):
@@ -151,7 +151,7 @@ def _is_empty_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path) and not os.listdir(path)
 
 
-def _make_again(entry: Entry) -> bool:
+def _make_again(entry: JournalEntry) -> bool:
     os.makedirs(entry.path, exist_ok=True)
     os.chmod(entry.path, stat.S_IMODE(entry.number))
     return False

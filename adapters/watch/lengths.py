@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ..recipe import DEFAULT_STEPS
-from .frames import Place
+from .frames import RunningLine
 
 _UPDATES = ("max_steps", "max_train_steps", "num_training_steps", "max_iters")
 _EPOCHS = ("max_epochs", "num_train_epochs", "num_epochs")
@@ -14,7 +14,7 @@ _EPOCHS = ("max_epochs", "num_train_epochs", "num_epochs")
 _EPOCHS_TO_FOLLOW = 10_000
 
 
-def stated(places: Sequence[Place], steps_per_epoch: int) -> tuple[int, int]:
+def stated(places: Sequence[RunningLine], steps_per_epoch: int) -> tuple[int, int]:
     """The updates and the epochs of the run, each 0 if it is not known or is not what ends it."""
     updates, epochs = _limit(places, _UPDATES), _limit(places, _EPOCHS)
     by_epochs = epochs * steps_per_epoch
@@ -23,7 +23,7 @@ def stated(places: Sequence[Place], steps_per_epoch: int) -> tuple[int, int]:
     return updates, 0
 
 
-def _limit(places: Sequence[Place], names: Sequence[str]) -> int:
+def _limit(places: Sequence[RunningLine], names: Sequence[str]) -> int:
     for place in reversed(places):
         variables = place.frame.f_locals
         for name in names:

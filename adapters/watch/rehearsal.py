@@ -16,8 +16,8 @@ from typing import Any
 
 from ..recipe import DEFAULT_STEPS, Horizon
 from . import syntax
-from .frames import Numbers, Place, body_of, holds, users
-from .scope import Cut
+from .frames import Numbers, RunningLine, body_of, holds, users
+from .scope import LoopAnalysis
 from .slicing import Slice, Unreadable
 
 LONGEST = 2 * DEFAULT_STEPS
@@ -26,10 +26,10 @@ _IDLE_TURNS = 100_000
 
 
 @dataclass(frozen=True)
-class Seen:
+class ObservedUpdates:
     """What a watcher noted of one optimizer's real updates."""
 
-    places: list[Place]
+    places: list[RunningLine]
     """The stack at the last of them."""
     numbers: list[Numbers]
     """At each of them."""
@@ -45,7 +45,7 @@ class Seen:
 
 
 @dataclass
-class Played:
+class RehearsedRun:
     """The shape of the run."""
 
     updates: int = 0
@@ -66,30 +66,30 @@ class Rehearsal:
     range, count = range, itertools.count
     ENDLESS = object()
 
-    def __init__(self, seen: Seen, cut: Cut, horizon: Horizon) -> None:
-        self.seen, self.cut, self.horizon = seen, cut, horizon
+    def __init__(self, seen: ObservedUpdates, analysis: LoopAnalysis, horizon: Horizon) -> None:
+        self.seen, self.analysis, self.horizon = seen, analysis, horizon
         places = [place for place in users(seen.places) if body_of(place.code)]
         for index, place in enumerate(places):
             built = [line for code, line in seen.built_at if code is place.code]
             if loop := _outermost_loop(body_of(place.code), place.line, built):
-                Slice.of(cut, places[index:], [loop]).build()
+                Slice.of(analysis, places[index:], [loop]).build()
                 if any(
                     _outermost_loop(body_of(p.code), p.line, []) not in (None, loop)
                     for p in places[: index + 1]
                 ):
-                    cut.unread.append("what happens once an outer loop builds the optimizer again")
+                    analysis.unread.append("what happens once an outer loop builds the optimizer again")
                 break
         else:
             raise Unreadable("the training loop is in a library")
-        kept = syntax.walk(statement for piece in cut.slices for statement in piece.statements)
+        kept = syntax.walk(statement for piece in analysis.slices for statement in piece.statements)
         self.only_counts = seen.is_constant and not any(isinstance(n, (ast.Break, ast.While)) for n in kept)
         """Whether nothing but the number of epochs can be learnt."""
-        self.calls = [self._compile(piece) for piece in cut.slices]
+        self.calls = [self._compile(piece) for piece in analysis.slices]
 
     @property
     def sets_by_epoch(self) -> bool:
         """Whether all that sets the rate stands outside the innermost loop."""
-        return self.cut.loops > 1 and all(depth < self.cut.loops for depth in self.cut.depths)
+        return self.analysis.loops > 1 and all(depth < self.analysis.loops for depth in self.analysis.depths)
 
     @property
     def reads_the_step(self) -> bool:
@@ -99,11 +99,13 @@ class Rehearsal:
             values = [numbers.get(piece.code, {}).get(variable) for numbers in self.seen.numbers]
             return all(then != now for then, now in zip(values, values[1:]))
 
-        return any(always_moves(piece, variable) for piece in self.cut.slices for variable in piece.for_rate)
+        return any(
+            always_moves(piece, variable) for piece in self.analysis.slices for variable in piece.for_rate
+        )
 
     def play(
         self, rewind: Callable[[], None], on_update: Callable[[int], None], on_epoch: Callable[[], None]
-    ) -> Played:
+    ) -> RehearsedRun:
         """Plays the whole run. `rewind` must put the optimizer and schedulers as they were at update 0.
 
         `on_update(k)` is called where update k is taken, and `on_epoch()` before each epoch but the first.
@@ -129,12 +131,12 @@ class Rehearsal:
         return self.played
 
     def _is_bounded(self) -> bool:
-        kept = [node for piece in self.cut.slices for s in piece.statements for node in ast.walk(s)]
+        kept = [node for piece in self.analysis.slices for s in piece.statements for node in ast.walk(s)]
         endless = any(isinstance(node, ast.While) and isinstance(node.test, ast.Constant) for node in kept)
         return any(isinstance(node, ast.Break) for node in kept) or not (endless or self.endless)
 
     def _play(self, most: int, checking: bool) -> None:
-        self.played, self.most, self.checking = Played(), most, checking
+        self.played, self.most, self.checking = RehearsedRun(), most, checking
         self.idle = self.turns_taken = 0
         self.is_chosen = True
         self.endless = self.over_data = self.epoch_opens = False
@@ -190,7 +192,7 @@ class Rehearsal:
 
     def enter(self, depth: int) -> None:
         self.turn()
-        if depth == self.cut.loops > 1 and self.is_chosen:
+        if depth == self.analysis.loops > 1 and self.is_chosen:
             self.epoch_opens = True
             if self.played.updates:
                 self.on_epoch()
@@ -216,11 +218,11 @@ class Rehearsal:
 
     def turns(self, depth: int, counted: tuple[Iterable[int] | None, int, bool]) -> Iterable[int]:
         values, first, over_data = counted
-        innermost = depth == self.cut.loops
+        innermost = depth == self.analysis.loops
         if values is None:
             given = self.horizon.steps_per_epoch * self.seen.batches
             length = (self.seen.batches_per_epoch or given) if innermost and depth > 1 else 0
-            if not length and innermost and self.sets_by_epoch and (self.cut.depths or self.only_counts):
+            if not length and innermost and self.sets_by_epoch and (self.analysis.depths or self.only_counts):
                 length = len(self.seen.numbers) * self.seen.batches  # any length gives the same epochs
                 self.played.knows_epoch_length = False
             values = range(first, first + length) if length else itertools.count(first)
@@ -243,15 +245,15 @@ class Rehearsal:
 
     def _counters(self, k: int) -> Iterator[tuple[Slice, str, Any]]:
         """Each variable that the slices change, with its value in real update k."""
-        for piece in self.cut.slices:
+        for piece in self.analysis.slices:
             kept = {ast.unparse(node) for s in piece.statements for node in ast.walk(s) if _is_stored(node)}
             for variable, value in self.seen.numbers[k].get(piece.code, {}).items() if piece.line else ():
                 if variable in kept and variable not in piece.data and variable != "_":
                     yield piece, variable, value
         # A function that is not on the stack may count in an object that is, as in `self.steps += 1`.
-        if len(self.cut.slices) > sum(bool(piece.line) for piece in self.cut.slices):
+        if len(self.analysis.slices) > sum(bool(piece.line) for piece in self.analysis.slices):
             first, last = self.seen.numbers[0], self.seen.numbers[-1]
-            for piece in (piece for piece in self.cut.slices if piece.line and not k):
+            for piece in (piece for piece in self.analysis.slices if piece.line and not k):
                 for variable, value in first.get(piece.code, {}).items():
                     if "." in variable and last.get(piece.code, {}).get(variable) is not None:
                         yield piece, variable, value

@@ -18,7 +18,7 @@ from typing import Any
 
 from . import syntax
 from .arithmetic import callee_of, is_arithmetic, is_users_function
-from .frames import UNRESOLVED, Place, body_of, holds, names_of, resolve
+from .frames import UNRESOLVED, RunningLine, body_of, holds, names_of, resolve
 from .syntax import ASSIGNMENTS, LOOPS, call_of, method_of, overlap, reads, written
 
 DEEPEST_CALL = 3
@@ -30,7 +30,7 @@ _MOST_CHOICES = 8
 
 
 @dataclass
-class Cut:
+class LoopAnalysis:
     """What the slices of one loop share, and what they found."""
 
     options: Sequence[str]
@@ -67,16 +67,16 @@ class Scope:
 
     def __init__(
         self,
-        cut: Cut,
+        analysis: LoopAnalysis,
         code: types.CodeType,
         body: Sequence[ast.stmt],
         names: ChainMap[str, Any],
         line: int = 0,
-        below: Sequence[Place] = (),
+        below: Sequence[RunningLine] = (),
         data: Sequence[str] = (),
         calls_deep: int = 0,
     ) -> None:
-        self.cut, self.code, self.body, self.names = cut, code, copy.deepcopy(list(body)), names
+        self.analysis, self.code, self.body, self.names = analysis, code, copy.deepcopy(list(body)), names
         self.line, self.below, self.calls_deep = line, below, calls_deep
         self.globals: Any = names.maps[1]
         self.data = set(data)
@@ -171,7 +171,7 @@ class Scope:
                 if lengths and all(lengths) and min(lengths) < lengths[0]:
                     inner = source.args[lengths.index(min(lengths))]
                 source, line = self._origin(inner, line)
-        if not is_count and not is_arithmetic(source, self.names, self.cut.allows):
+        if not is_count and not is_arithmetic(source, self.names, self.analysis.allows):
             source = ast.Constant(None)
         value = resolve(source, self.names)
         counts = is_count or start is not None or isinstance(getattr(value, "iterable", value), range)
@@ -195,7 +195,9 @@ class Scope:
     # Which variables are data
 
     def is_clean(self, node: ast.AST) -> bool:
-        return not overlap(reads(node, True), self.data) and is_arithmetic(node, self.names, self.cut.allows)
+        return not overlap(reads(node, True), self.data) and is_arithmetic(
+            node, self.names, self.analysis.allows
+        )
 
     def spread_data(self) -> None:
         size = -1
@@ -253,9 +255,9 @@ class Scope:
 
     def _option_in(self, node: Any) -> str:
         if isinstance(node, ast.Attribute):
-            return f".{node.attr}" if f".{node.attr}" in self.cut.options else ""
+            return f".{node.attr}" if f".{node.attr}" in self.analysis.options else ""
         key = getattr(node.slice, "value", "") if isinstance(node, ast.Subscript) else ""
-        if not isinstance(key, str) or key not in self.cut.options:
+        if not isinstance(key, str) or key not in self.analysis.options:
             return ""
         holder = resolve(node.value, self.names)
         is_log = not re.search("group|hyperparams", ast.unparse(node.value)) and not _is_group(holder)
@@ -275,7 +277,7 @@ class Scope:
         if not method_of(call).startswith("step"):
             return []
         owners = self.choices.get(ast.unparse(call.func.value)) or [resolve(call.func.value, self.names)]
-        return [owner for owner in owners if owner is not UNRESOLVED and self.cut.is_scheduler(owner)]
+        return [owner for owner in owners if owner is not UNRESOLVED and self.analysis.is_scheduler(owner)]
 
     def function_to_slice(self, statement: ast.stmt) -> Any:
         """The user's function that a statement calls, if it leads to the update or may set the rate."""

@@ -20,8 +20,8 @@ from typing import Any
 from ..reading import constants_of, plain_items
 from . import syntax
 from .arithmetic import callee_of, is_users_function
-from .frames import UNRESOLVED, Place, body_of, is_users, names_of, resolve
-from .scope import Cut, Scope
+from .frames import UNRESOLVED, RunningLine, body_of, is_users, names_of, resolve
+from .scope import LoopAnalysis, Scope
 from .syntax import ASSIGNMENTS, LOOPS, assigned_by, call_of, method_of, overlap, parse, reads
 
 _LONGEST_RATE_FUNCTION = 20
@@ -46,8 +46,8 @@ class Slice(Scope):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.prefix = f"_optconform{len(self.cut.slices)}_"
-        self.cut.slices.append(self)
+        self.prefix = f"_optconform{len(self.analysis.slices)}_"
+        self.analysis.slices.append(self)
         self.given: set[str] = set()
         """The arguments that its caller passes."""
         self.needed: set[str] = set()
@@ -60,13 +60,17 @@ class Slice(Scope):
 
     @classmethod
     def of(
-        cls, cut: Cut, places: Sequence[Place], body: Sequence[ast.stmt], data: Sequence[str] = ()
+        cls,
+        analysis: LoopAnalysis,
+        places: Sequence[RunningLine],
+        body: Sequence[ast.stmt],
+        data: Sequence[str] = (),
     ) -> Slice:
         """The slice of the function that is running at `places[0]`."""
         frame = places[0].frame
         own = {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
         names = ChainMap(own, frame.f_globals, vars(builtins))
-        return cls(cut, frame.f_code, body, names, places[0].line, places[1:], data)
+        return cls(analysis, frame.f_code, body, names, places[0].line, places[1:], data)
 
     def build(self, depth: int = 0) -> None:
         """Fills in `statements`. `depth` is the number of training loops around the call."""
@@ -93,10 +97,10 @@ class Slice(Scope):
     def _note_constants(self, variables: set[str]) -> None:
         constants = self._constants(variables)
         for value in constants.values():
-            if is_users_function(value) and not self.cut.is_scheduler(getattr(value, "__self__", None)):
-                self.cut.functions += [] if value.__name__ == "<lambda>" else [value.__name__]
-                self.cut.arguments.update(constants_of(value))
-        self.cut.arguments.update(plain_items(constants))
+            if is_users_function(value) and not self.analysis.is_scheduler(getattr(value, "__self__", None)):
+                self.analysis.functions += [] if value.__name__ == "<lambda>" else [value.__name__]
+                self.analysis.arguments.update(constants_of(value))
+        self.analysis.arguments.update(plain_items(constants))
 
     def _note_later_changes(self) -> None:
         """What changes later in the run: frozen layers, the optimizer, averaging, accumulation, clipping."""
@@ -110,7 +114,7 @@ class Slice(Scope):
                 if act := next(filter(_CHANGES_THE_RECIPE.search, map(ast.unparse, acts)), None):
                     values = plain_items(self._constants(reads(branch.test)))
                     where = "".join(f", with {name} = {value}" for name, value in values.items())
-                    self.cut.unread.append(
+                    self.analysis.unread.append(
                         f"what `{act[:80]}` changes once `{ast.unparse(branch.test)}`{where}"
                     )
 
@@ -126,13 +130,13 @@ class Slice(Scope):
             given = syntax.bound(function, call_of(statement), code)
             data = [name for name, value in given.items() if not self.is_clean(value)]
             if leads_on:
-                callee = Slice.of(self.cut, self.below, body_of(code), data)
+                callee = Slice.of(self.analysis, self.below, body_of(code), data)
             else:
                 names = names_of(function)
                 values = {name: resolve(value, self.names) for name, value in given.items()}
                 names.update({name: value for name, value in values.items() if value is not UNRESOLVED})
                 callee = Slice(
-                    self.cut, code, body_of(code), names, data=data, calls_deep=self.calls_deep + 1
+                    self.analysis, code, body_of(code), names, data=data, calls_deep=self.calls_deep + 1
                 )
             callee.given = set(given)
             callee.build(depth)
@@ -160,7 +164,7 @@ class Slice(Scope):
         if statement in self.callees:
             return self._call(statement)
         if self.is_update(statement):
-            self.cut.loops = depth
+            self.analysis.loops = depth
             return parse("_optconform.update()")
         if self.is_training_loop(statement):
             return self._training_loop(statement, depth + 1)
@@ -176,7 +180,7 @@ class Slice(Scope):
             return [self._return(statement)]
         if self.option_set(statement) or self.schedulers_stepped(statement):
             self.sets_rate = True
-            self.cut.depths.add(depth)
+            self.analysis.depths.add(depth)
             return [self._setter(statement) if self.option_set(statement) else self._step(statement)]
         call = call_of(statement)
         if call and any(
@@ -187,7 +191,7 @@ class Slice(Scope):
             nodes = [*call.args, *(keyword.value for keyword in call.keywords)]
             if method_of(call) and not method_of(call).startswith(("get_", "state_")):
                 nodes.append(call.func.value)
-            self.cut.mentioned += [resolve(node, self.names) for node in nodes]
+            self.analysis.mentioned += [resolve(node, self.names) for node in nodes]
         return self._assignment(statement) if isinstance(statement, ASSIGNMENTS) else []
 
     def _assignment(self, statement: Any) -> list[ast.stmt]:
@@ -205,7 +209,7 @@ class Slice(Scope):
 
     def _step(self, statement: Any) -> ast.stmt:
         """A scheduler's step. A metric is replaced by one that never improves."""
-        self.cut.stepped += self.schedulers_stepped(statement)
+        self.analysis.stepped += self.schedulers_stepped(statement)
         call = copy.deepcopy(statement.value)
         call.args = [each if self.is_clean(each) else ast.Constant(1.0) for each in call.args]
         for keyword in call.keywords:
@@ -214,8 +218,8 @@ class Slice(Scope):
         return ast.Expr(call)
 
     def _setter(self, statement: Any) -> ast.stmt:
-        self.cut.options_set.add(self.option_set(statement))
-        self.cut.setters.append(ast.unparse(statement))
+        self.analysis.options_set.add(self.option_set(statement))
+        self.analysis.setters.append(ast.unparse(statement))
         for value in call_of(statement).args if isinstance(statement, ast.Expr) else [statement.value]:
             if not self.is_clean(value):
                 self._note_sources(value)
@@ -235,12 +239,12 @@ class Slice(Scope):
         for _ in range(2):
             feeding = [each for each in assignments if overlap(variables, assigned_by(each))]
             variables |= {name for each in feeding for name in reads(each.value)}
-        self.cut.setters += map(ast.unparse, feeding)
+        self.analysis.setters += map(ast.unparse, feeding)
         self._note_constants(variables)
         for call in (node for node in syntax.walk([value, *feeding]) if isinstance(node, ast.Call)):
             function = callee_of(call, self.names)
             if is_users_function(function) and len(body_of(function.__code__)) <= _LONGEST_RATE_FUNCTION:
-                self.cut.setters += map(ast.unparse, body_of(function.__code__))
+                self.analysis.setters += map(ast.unparse, body_of(function.__code__))
 
     def _return(self, statement: ast.Return) -> ast.stmt:
         items = list(getattr(statement.value, "elts", [statement.value or ast.Constant(None)]))
@@ -256,8 +260,8 @@ class Slice(Scope):
         callee, given = self.callees[statement]
         self.sets_rate = self.sets_rate or callee.sets_rate
         if callee.sets_rate and not callee.line:
-            self.cut.functions.append(callee.code.co_name)
-        call = syntax.expression(f"_optconform.calls[{self.cut.slices.index(callee)}]()")
+            self.analysis.functions.append(callee.code.co_name)
+        call = syntax.expression(f"_optconform.calls[{self.analysis.slices.index(callee)}]()")
         for name, value in given.items():
             if overlap(callee.needed, {name}):
                 self._need(value, for_rate=overlap(callee.for_rate, {name}))
@@ -273,7 +277,7 @@ class Slice(Scope):
             kept, sets_rate = self._keep_noting(taken, depth)
             self._need(test, for_rate=sets_rate and not self.is_on_way(statement))
             return kept
-        setters = len(self.cut.setters)
+        setters = len(self.analysis.setters)
         (body, in_body), (other, in_other) = (
             self._keep_noting(b, depth) for b in (statement.body, statement.orelse)
         )
@@ -284,8 +288,8 @@ class Slice(Scope):
             return [ast.If(test, body or [ast.Pass()], other)]
         if self.is_on_way(statement):
             return body if self.is_on_way(*statement.body) else other
-        if len(self.cut.setters) > setters:
-            self.cut.setters.append(ast.unparse(test))
+        if len(self.analysis.setters) > setters:
+            self.analysis.setters.append(ast.unparse(test))
             self._note_constants(self.for_rate | reads(test))
         if in_body or in_other:
             raise Unreadable(f"it depends on `{ast.unparse(test)[:80]}`")
@@ -320,7 +324,7 @@ class Slice(Scope):
         body, sets_rate = self._keep_noting(statement.body, depth)
         header = statement.iter if is_for else statement.test
         if is_for and not sets_rate:  # such as callbacks, which may step a scheduler
-            self.cut.mentioned += map(self.value, reads(header))
+            self.analysis.mentioned += map(self.value, reads(header))
         if self.is_on_way(statement):  # over phases or optimizers, of which one takes this update
             name = next(iter(self.choices_of(statement)))
             now = self.names[name] if isinstance(self.names[name], str) else None

@@ -168,7 +168,7 @@ def with_treatment(recipe: Recipe, probes: Sequence[tuple[Sample, Sequence[int]]
 
     `probes` are the calls that got huge gradients, each with the tensors that its rows are for.
     """
-    passages = {}
+    probed = {}
     for sample, tensors in probes:
         for index, left in zip(tensors, sample.edges):
             tensor = recipe.tensors[index]
@@ -177,17 +177,17 @@ def with_treatment(recipe: Recipe, probes: Sequence[tuple[Sample, Sequence[int]]
             if recipe.loop.loss_scaling and abs(left[0]) > _UNSCALED:
                 left = sent
             if size:
-                passages[index] = clipping.Passage(sent, left[:size], tensor.dtype == "bfloat16")
-    if not passages:
+                probed[index] = clipping.ProbedGradient(sent, left[:size], tensor.dtype == "bfloat16")
+    if not probed:
         return recipe
     parts = len(probes[0][0].replaced)
-    clips, factor = clipping.explain(passages, parts)
+    clips, factor = clipping.explain(probed, parts)
     optimizers, is_mean = [], parts > 1 and factor == 1 / parts
     for optimizer in recipe.optimizers:
-        held = [index for group in optimizer.groups for index in group.tensors if index in passages]
+        held = [index for group in optimizer.groups for index in group.tensors if index in probed]
         apart = {}
         for index in held if factor is None else ():
-            own_clips, own_factor = clipping.explain({index: passages[index]})
+            own_clips, own_factor = clipping.explain({index: probed[index]})
             if not own_clips and own_factor not in (None, 1):
                 apart[recipe.tensors[index].name] = own_factor
         wrappers = [*optimizer.wrappers, Part("gradient factors", apart)] if apart else optimizer.wrappers

@@ -19,7 +19,7 @@ _MOST_APART = 3
 
 
 @dataclass(frozen=True)
-class Difference:
+class RecipeDifference:
     """One thing that is not as it was."""
 
     part: str
@@ -45,7 +45,7 @@ class _Treatment:
     group: int = -1
 
 
-def differences(old: StoredRecipe, new: StoredRecipe) -> list[Difference]:
+def differences(old: StoredRecipe, new: StoredRecipe) -> list[RecipeDifference]:
     """Mistakes first, then the rest by size."""
     found = [
         *_Tensors(old, new).differences(),
@@ -83,25 +83,27 @@ class _Tensors:
         self.old, self.new = old, new
         self.then, self.now = _treatments(old), _treatments(new)
 
-    def differences(self) -> Iterator[Difference]:
+    def differences(self) -> Iterator[RecipeDifference]:
         yield from self._renamed_or_replaced()
         both = [name for name in self.now if name in self.then]
         for (was, now), own in self._by(both, lambda t: t.state):
-            yield Difference(
+            yield RecipeDifference(
                 "groups", f"{names.described(own)} went from {was} to {now}", _WHOLE, reshapes=True
             )
         for (was, now), own in self._by(both, lambda t: t.row.dtype):
-            yield Difference("parameters", f"the dtype went from {was} to {now} on {names.described(own)}")
+            yield RecipeDifference(
+                "parameters", f"the dtype went from {was} to {now} on {names.described(own)}"
+            )
         resized = [name for name in both if self.then[name].row.shape != self.now[name].row.shape]
         if resized:
             ranks = any(len(self.then[name].row.shape) != len(self.now[name].row.shape) for name in resized)
             what = f"the shape changed of {names.described(resized)}"
-            yield Difference("parameters", what, fails=ranks, reshapes=ranks)
+            yield RecipeDifference("parameters", what, fails=ranks, reshapes=ranks)
         trained = [name for name in both if self.then[name].state == self.now[name].state == "trained"]
         for (was, now), own in self._by(trained, lambda t: t.optimizer):
             owners = self._called(self.old, was), self._called(self.new, now)
             what = f"{names.described(own)} moved from {owners[0]} to {owners[1]}"
-            yield Difference("groups", what, _WHOLE, reshapes=True)
+            yield RecipeDifference("groups", what, _WHOLE, reshapes=True)
         stayed = [name for name in trained if self.then[name].optimizer == self.now[name].optimizer]
         for index, own in summary.grouped(stayed, lambda name: self.now[name].optimizer).items():
             yield from self._within(index, own)
@@ -114,7 +116,7 @@ class _Tensors:
         name = recipe.optimizers[index].name
         return name if [each.name for each in recipe.optimizers].count(name) == 1 else f"{name} {index + 1}"
 
-    def _renamed_or_replaced(self) -> Iterator[Difference]:
+    def _renamed_or_replaced(self) -> Iterator[RecipeDifference]:
         gone = [name for name in self.then if name not in self.now]
         added = [name for name in self.now if name not in self.then]
 
@@ -126,19 +128,21 @@ class _Tensors:
 
         if gone and Counter(kinds(self.then, gone)) == Counter(kinds(self.now, added)):
             what = f"{names.described(gone, 2)} now go by other names, such as `{added[0]}`"
-            yield Difference("parameters", what, fails=False)
+            yield RecipeDifference("parameters", what, fails=False)
             before = [name for _, name in sorted(zip(kinds(self.then, gone), gone, strict=True))]
             after = [name for _, name in sorted(zip(kinds(self.now, added), added, strict=True))]
             self.then |= {now: self.then[was] for was, now in zip(before, after, strict=True)}
             return
         if gone:
-            yield Difference("parameters", f"the model no longer has {names.described(gone)}", reshapes=True)
+            yield RecipeDifference(
+                "parameters", f"the model no longer has {names.described(gone)}", reshapes=True
+            )
         for state, own in summary.grouped(added, lambda name: self.now[name].state).items():
-            yield Difference(
+            yield RecipeDifference(
                 "parameters", f"the model now has {names.described(own)}, {state}", reshapes=True
             )
 
-    def _within(self, index: int, tensors: Sequence[str]) -> Iterator[Difference]:
+    def _within(self, index: int, tensors: Sequence[str]) -> Iterator[RecipeDifference]:
         """The options and curves of the tensors that one optimizer holds on both sides."""
         old, new = self.old.optimizers[index], self.new.optimizers[index]
         pairs = summary.grouped(tensors, lambda name: (self.then[name].group, self.now[name].group))
@@ -146,7 +150,9 @@ class _Tensors:
         if len(old.groups) == len(new.groups):
             pairs |= {(i, i): [] for i in set(empty[0]) & set(empty[1])}
         elif len(empty[0]) != len(empty[1]):
-            yield Difference("groups", _went(f"the number of {new.name}'s empty groups", *map(len, empty)))
+            yield RecipeDifference(
+                "groups", _went(f"the number of {new.name}'s empty groups", *map(len, empty))
+            )
         moves: dict[str, dict[tuple[str, str], tuple[Any, Any, list[str]]]] = {}
         curves: dict[tuple[str, int | None, int | None], list[str]] = {}
         for (was, now), own in pairs.items():
@@ -202,7 +208,7 @@ def _on(tensors: Sequence[str], total: int) -> str:
 
 def _moved(
     option: str, subject: str, ways: list[tuple[Any, Any, list[str]]], total: int
-) -> Iterator[Difference]:
+) -> Iterator[RecipeDifference]:
     is_label = "name" in option and all(isinstance(a or b, str) for a, b, _ in ways)
     many = len(ways) > _MOST_APART
     for old, new, tensors in [max(ways, key=lambda way: _relative(*way[:2]))] if many else ways:
@@ -210,7 +216,7 @@ def _moved(
         if many:
             what = f"{subject} changed on {sum(len(way[2]) for way in ways):,} tensors. Most of all, {what}"
         size = _relative(old, new) if option == "lr" and tensors else 0.0
-        yield Difference("groups", what, size, fails=not is_label, reshapes=not is_label)
+        yield RecipeDifference("groups", what, size, fails=not is_label, reshapes=not is_label)
 
 
 def _schedule(
@@ -218,7 +224,7 @@ def _schedule(
     new: StoredOptimizer,
     curves: Mapping[tuple[str, int | None, int | None], list[str]],
     total: int,
-) -> Iterator[Difference]:
+) -> Iterator[RecipeDifference]:
     edits, others = _parts(old.schedule, new.schedule, "the schedule")
     effects: list[tuple[float, str]] = []
     if old.advances != new.advances and old.schedule and new.schedule:
@@ -242,9 +248,11 @@ def _schedule(
         what = "; ".join(filter(None, [summary.listed(changes) if changes else "", effect]))
         if not changes and new.schedule:
             what = f"under {summary.listed(dict.fromkeys(part.name for part in new.schedule))}, {what}"
-        yield Difference("schedule", what, size, reshapes=True)
+        yield RecipeDifference("schedule", what, size, reshapes=True)
     elif others:
-        yield Difference("schedule", f"{summary.listed(others)}, with the same learning rates", fails=False)
+        yield RecipeDifference(
+            "schedule", f"{summary.listed(others)}, with the same learning rates", fails=False
+        )
 
 
 def _parts(old: Sequence[StoredPart], new: Sequence[StoredPart], whole: str) -> tuple[list[str], list[str]]:
@@ -268,31 +276,33 @@ def _parts(old: Sequence[StoredPart], new: Sequence[StoredPart], whole: str) -> 
     return edits, others
 
 
-def _optimizers(old: StoredRecipe, new: StoredRecipe) -> Iterator[Difference]:
+def _optimizers(old: StoredRecipe, new: StoredRecipe) -> Iterator[RecipeDifference]:
     before, after = ([optimizer.name for optimizer in side.optimizers] for side in (old, new))
     if before != after:
         subject = "the optimizers" if len(before) + len(after) > 2 else "the optimizer"
         what = f"{subject} went from {summary.listed(before)} to {summary.listed(after)}"
-        yield Difference("optimizers", what, _WHOLE, reshapes=True)
+        yield RecipeDifference("optimizers", what, _WHOLE, reshapes=True)
     for was, now in zip(old.optimizers, new.optimizers, strict=False):
         who = f"{now.name}: " if len(after) > 1 else ""
         edits, others = _parts(was.wrappers, now.wrappers, "the wrapper")
         for what in edits + others:
-            yield Difference("optimizers", who + what, reshapes=True)
+            yield RecipeDifference("optimizers", who + what, reshapes=True)
         if was.accumulation != now.accumulation:
-            yield Difference("loop", who + _went("gradient accumulation", was.accumulation, now.accumulation))
+            yield RecipeDifference(
+                "loop", who + _went("gradient accumulation", was.accumulation, now.accumulation)
+            )
         elif was.averages != now.averages:
             verb = "now" if now.averages else "no longer"
-            yield Difference(
+            yield RecipeDifference(
                 "loop", f"{who}the loss is {verb} divided by the {now.accumulation} accumulation steps"
             )
         if was.period != now.period:
-            yield Difference(
+            yield RecipeDifference(
                 "loop", f"{now.name} stepped in one update of {was.period}, and now in one of {now.period}"
             )
 
 
-def _loop(old: StoredRecipe, new: StoredRecipe) -> Iterator[Difference]:
+def _loop(old: StoredRecipe, new: StoredRecipe) -> Iterator[RecipeDifference]:
     def gist(recipe: StoredRecipe) -> list[Any]:
         counts = [sum(len(names.unfold(pattern)) for pattern in clip.tensors) for clip in recipe.clips]
         return [
@@ -301,11 +311,13 @@ def _loop(old: StoredRecipe, new: StoredRecipe) -> Iterator[Difference]:
         ]
 
     if not same(gist(old), gist(new)):
-        yield Difference(
+        yield RecipeDifference(
             "loop", f"gradient clipping went from {words.clips(old.clips)} to {words.clips(new.clips)}"
         )
     if not same(old.gradient_factor, new.gradient_factor):
-        yield Difference("loop", _went("the factor on gradients", old.gradient_factor, new.gradient_factor))
+        yield RecipeDifference(
+            "loop", _went("the factor on gradients", old.gradient_factor, new.gradient_factor)
+        )
     for whole, was, now in (
         ("loss scaling", old.loss_scaling, new.loss_scaling),
         ("weight averaging", old.averaging, new.averaging),
@@ -313,17 +325,17 @@ def _loop(old: StoredRecipe, new: StoredRecipe) -> Iterator[Difference]:
         edits, others = _parts(was, now, whole)
         for what in edits + others:
             is_whole = [part.name for part in was] != [part.name for part in now]
-            yield Difference(
+            yield RecipeDifference(
                 "loop", what if is_whole else f"{whole}: {what}", fails=is_whole or what in edits
             )
     if (old.updates, old.epochs) != (new.updates, new.epochs):
         # With the same epochs, or the same updates, only the amount of data or the batch size has changed.
         is_kept = (old.epochs and old.epochs == new.epochs) or (old.updates and old.updates == new.updates)
         what = f"the run's length went from {words.length(old)} to {words.length(new)}"
-        yield Difference("schedule", what, fails=not is_kept)
+        yield RecipeDifference("schedule", what, fails=not is_kept)
 
 
-def _mistakes(old: StoredRecipe, new: StoredRecipe) -> Iterator[Difference]:
+def _mistakes(old: StoredRecipe, new: StoredRecipe) -> Iterator[RecipeDifference]:
     def keyed(recipe: StoredRecipe) -> dict[tuple[str, int], tuple[str, str]]:
         """Which tensors are left out is compared with the groups."""
         kinds = [found.kind for found in recipe.mistakes]
@@ -335,14 +347,16 @@ def _mistakes(old: StoredRecipe, new: StoredRecipe) -> Iterator[Difference]:
 
     then, now = keyed(old), keyed(new)
     for key in (key for key in now if key not in then):
-        yield Difference("mistakes", f"now {now[key][0]}", advice=now[key][1])
+        yield RecipeDifference("mistakes", f"now {now[key][0]}", advice=now[key][1])
     for key in (key for key in then if key not in now):
-        yield Difference("mistakes", f"it is no longer so that {then[key][0]}", fails=key[0] != "differs")
+        yield RecipeDifference(
+            "mistakes", f"it is no longer so that {then[key][0]}", fails=key[0] != "differs"
+        )
 
 
-def _coverage(old: StoredRecipe, new: StoredRecipe) -> Iterator[Difference]:
+def _coverage(old: StoredRecipe, new: StoredRecipe) -> Iterator[RecipeDifference]:
     then, now = outlines.not_checked(old), outlines.not_checked(new)
     for phrase in (phrase for phrase in now if phrase not in then):
-        yield Difference("coverage", f"there is a new part, which is not checked: {phrase}")
+        yield RecipeDifference("coverage", f"there is a new part, which is not checked: {phrase}")
     for phrase in (phrase for phrase in then if phrase not in now):
-        yield Difference("coverage", f"this was not checked before, and now is: {phrase}", fails=False)
+        yield RecipeDifference("coverage", f"this was not checked before, and now is: {phrase}", fails=False)

@@ -17,7 +17,7 @@ from optconform.running import selection
 
 from . import outlines
 from .command import is_script
-from .comparing import Difference, differences
+from .comparing import RecipeDifference, differences
 
 _SHAPING_PARTS = {"parameters", "optimizers", "groups", "schedule"}
 """The parts that a miniature is made from. They refer to each other, so they are accepted together."""
@@ -113,7 +113,7 @@ class RecipeChanges:
         return comparison
 
 
-def _cause(name: str, difference: Difference, upgrade: str) -> Cause:
+def _cause(name: str, difference: RecipeDifference, upgrade: str) -> Cause:
     finding = outlines.finding(name, difference.part)
     change = Change("changed", finding, finding, difference.what, size=difference.size)
     advice = difference.advice

@@ -52,7 +52,7 @@ class Recipes:
             self.settings.steps_per_epoch or earlier.given_steps_per_epoch,
         )
 
-    def measure(self, live: opening.Live, folder: str = "") -> None:
+    def measure(self, live: opening.OpenRecipe, folder: str = "") -> None:
         self.settings.progress(f"Measuring {live.name}")
         verdicts = []
         for subject, first in zip(live.subjects, live.first_updates, strict=True):

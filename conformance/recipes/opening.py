@@ -31,7 +31,7 @@ class NoSuchScript(BadInput):
 
 
 @dataclass(frozen=True)
-class Live:
+class OpenRecipe:
     """A recipe whose objects are still alive in a worker. Each list has an item for each optimizer."""
 
     name: str
@@ -55,7 +55,7 @@ def read(
     horizon: Horizon,
     scheduled: bool = False,
     python: Interpreter | None = None,
-) -> Live | None:
+) -> OpenRecipe | None:
     """None if the target is no recipe. Raises `Failed`. `scheduled` keeps each miniature's schedule."""
     asked = {"name": name, "source": source, "horizon": asdict(horizon)}
     reply = channel.call("read", LOAD * settings.timeout, frameworks=[asdict(f) for f in frameworks], **asked)
@@ -70,7 +70,7 @@ def read(
         if subject and reply["at_peak"][index] and not scheduled:
             subject.info = replace(subject.info, at_peak=True)
         subjects.append(subject)
-    return Live(
+    return OpenRecipe(
         name,
         msgspec.convert(reply["recipe"], Recipe),
         horizon,
@@ -83,7 +83,7 @@ def read(
 
 
 @contextlib.contextmanager
-def opened(target: str, settings: Settings, horizon: Horizon = NO_HORIZON) -> Iterator[Live]:
+def opened(target: str, settings: Settings, horizon: Horizon = NO_HORIZON) -> Iterator[OpenRecipe]:
     """The recipe of a script or of `file.py:name`, with miniatures that follow its own schedule."""
     if command.is_script(target):
         with watched(target, Path.cwd(), settings, horizon, scheduled=True) as script:
@@ -108,7 +108,7 @@ def opened(target: str, settings: Settings, horizon: Horizon = NO_HORIZON) -> It
 @contextlib.contextmanager
 def watched(
     target: str, folder: Path, settings: Settings, horizon: Horizon, scheduled: bool = False
-) -> Iterator[Live]:
+) -> Iterator[OpenRecipe]:
     """Runs a script in `folder` for a few updates. On leaving, it is ended and its files are put back."""
     script = command.parse(target)
     if script.words[0] != "-m" and not (folder / script.words[0]).exists():

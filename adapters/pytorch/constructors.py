@@ -20,7 +20,7 @@ from .schedulers import BASES
 
 
 @dataclass(frozen=True)
-class Birth:
+class ConstructorCall:
     """One call of a constructor."""
 
     made: Callable[[], Any]
@@ -30,40 +30,40 @@ class Birth:
     lines: list[tuple[types.CodeType, int]]
 
 
-class Births:
+class ConstructorLog:
     def __init__(self) -> None:
-        self.all: list[Birth] = []
+        self.all: list[ConstructorCall] = []
 
-    def of(self, thing: Any) -> Birth | None:
-        return next((birth for birth in self.all if birth.made() is thing), None)
+    def of(self, thing: Any) -> ConstructorCall | None:
+        return next((construction for construction in self.all if construction.made() is thing), None)
 
     def order(self, thing: Any) -> tuple[int, str]:
         """A sort key that is the same in every run."""
-        birth = self.of(thing)
-        return next((i for i, each in enumerate(self.all) if each is birth), len(self.all)), type(
+        construction = self.of(thing)
+        return next((i for i, each in enumerate(self.all) if each is construction), len(self.all)), type(
             thing
         ).__name__
 
     def optimizers(self) -> list[Any]:
-        made = (birth.made() for birth in self.all)
+        made = (construction.made() for construction in self.all)
         return [thing for thing in made if isinstance(thing, torch.optim.Optimizer)]
 
     @contextlib.contextmanager
-    def noting(self, on_birth: Callable[[], None] = lambda: None) -> Iterator[None]:
+    def noting(self, on_construction: Callable[[], None] = lambda: None) -> Iterator[None]:
         def note(thing: Any) -> None:
-            on_birth()
+            on_construction()
             if not self.of(thing):
                 lines = [(place.code, place.line) for place in frames.stack()]
-                self.all.append(Birth(weakref.ref(thing), _outermost_arguments(thing), lines))
+                self.all.append(ConstructorCall(weakref.ref(thing), _outermost_arguments(thing), lines))
 
         with before_init(torch.optim.Optimizer, note), before_init(BASES[0], note):
             yield
 
     def arguments(self, thing: Any) -> dict[str, Any]:
         """What it was built with or, if that was not seen, its attributes that are named like arguments."""
-        birth = self.of(thing)
-        if birth and birth.arguments:
-            return dict(birth.arguments)
+        construction = self.of(thing)
+        if construction and construction.arguments:
+            return dict(construction.arguments)
         held = getattr(thing, "__dict__", {})
         inits = [vars(base)["__init__"] for base in type(thing).__mro__[:-1] if "__init__" in vars(base)]
         names = [

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from .frames import Numbers, Place, body_of, users
+from .frames import Numbers, RunningLine, body_of, users
 
 
-def clipping_depends_on_step(places: Sequence[Place], numbers: Sequence[Numbers]) -> bool:
+def clipping_depends_on_step(places: Sequence[RunningLine], numbers: Sequence[Numbers]) -> bool:
     """Whether a counter reaches a call that clips, in the user's functions on the stack of an update."""
     own = users(list(places))
     handed: set[str] = set()
@@ -62,7 +62,7 @@ def _mentions(expressions: Sequence[ast.AST], names: set[str]) -> bool:
     return any(isinstance(node, (ast.Name, ast.Attribute)) and ast.unparse(node) in names for node in nodes)
 
 
-def _parameters_given(call: ast.Call, callee: Place, moving: set[str]) -> set[str]:
+def _parameters_given(call: ast.Call, callee: RunningLine, moving: set[str]) -> set[str]:
     """The parameters of the next function on the stack that this call fills from a counter."""
     names = [name for name in callee.code.co_varnames[: callee.code.co_argcount] if name != "self"]
     given = [*zip(names, call.args), *((keyword.arg, keyword.value) for keyword in call.keywords)]

@@ -14,7 +14,7 @@ from ..reading import MOST_KINDS
 from ..recipe import FirstUpdates
 from ..watch import frames
 from . import winding
-from .births import Births
+from .constructors import ConstructorLog
 from .gradients import sample
 
 _ELEMENTS = 8
@@ -41,17 +41,17 @@ class Update:
     """`before`, `gradients` and `after`: for each sampled tensor, some elements or None."""
 
 
-class Track:
+class OptimizerHistory:
     """Made at the optimizer's first update."""
 
-    def __init__(self, optimizer: Any, births: Births) -> None:
+    def __init__(self, optimizer: Any, constructors: ConstructorLog) -> None:
         self.optimizer = optimizer
-        self.schedulers = winding.outermost(winding.schedulers_of(optimizer, births))
-        self.parts = [winding.part_of(each, births) for each in winding.with_inner(self.schedulers)]
-        self.clockwork = winding.Clockwork(optimizer, self.schedulers)
+        self.schedulers = winding.outermost(winding.schedulers_of(optimizer, constructors))
+        self.parts = [winding.part_of(each, constructors) for each in winding.with_inner(self.schedulers)]
+        self.simulator = winding.ScheduleSimulator(optimizer, self.schedulers)
         self.is_resumed = any(float(state.get("step", 1)) for state in optimizer.state.values() if state)
         self.updates: list[Update] = []
-        self.places: list[frames.Place] = []
+        self.places: list[frames.RunningLine] = []
         """The stack at the altered update. Until then it would keep the script's tensors alive."""
         self.wrappers: list[Any] = []
         self.set_outside: set[str] = set()
