@@ -13,7 +13,7 @@ from ..base import Factory
 from ..reading import NotATarget, Reading
 from ..recipe import Horizon
 from . import rates
-from .reader import Fit, Reader, Trained, loss_scaling_of
+from .reader import FitArguments, KerasReader, TrainedOptimizer, loss_scaling_of
 from .weights import models_of, weights_of
 
 
@@ -73,7 +73,7 @@ def read(factory: Factory, horizon: Horizon, adapter: Any) -> Reading:
     built = [variable for optimizer in optimizers for variable in _built_on(optimizer)]
     models = models or (models_of(built, keras) if built else [stand_in])
     trained = [
-        Trained(inner, variables, rates.constant_rate(inner, keras))
+        TrainedOptimizer(inner, variables, rates.constant_rate(inner, keras))
         for optimizer in optimizers
         for inner, variables in _unwrapped(optimizer, _variables_of(optimizer, models, len(optimizers)))
     ]
@@ -86,7 +86,7 @@ def read(factory: Factory, horizon: Horizon, adapter: Any) -> Reading:
     model = models[0] if models else stand_in
     if getattr(model, "optimizer", None) is None:
         model.optimizer = optimizers[0]  # where a callback looks for it
-    reader = Reader(adapter, horizon, weights_of(models, built), Fit(model, callbacks))
+    reader = KerasReader(adapter, horizon, weights_of(models, built), FitArguments(model, callbacks))
     if reader.setters and all(each.rate is None for each in trained):
         name = type(reader.setters[0]).__name__
         raise NotATarget(

@@ -18,14 +18,14 @@ from ..scenario import Info, Path, Scenario, Unsupported
 from ..tabulate import shortest
 from . import rates
 from .runs import RUNS, KerasRun
-from .weights import Weight
+from .weights import ModelWeight
 
-_PARTS = (2.0, 0.0)
+_MICRO_BATCHES = (2.0, 0.0)
 """Shares of the gradient for an optimizer that accumulates. Their mean is exact, and neither is the mean."""
 
 
 @dataclass(frozen=True)
-class Small:
+class MiniatureVariable:
     """What a small variable takes over from the weight that it stands for."""
 
     name: str
@@ -46,7 +46,7 @@ class KerasMiniature(Factory):
     """The plain ones of the user's optimizer, which may have been set after it was made."""
     options: dict[str, Any]
     """`Trajectory.settings` without the rate."""
-    variables: list[Small]
+    variables: list[MiniatureVariable]
     paths: list[Path]
     curve: np.ndarray
     """Its learning rate over the run."""
@@ -108,8 +108,8 @@ class KerasMiniature(Factory):
 
     def optimizer(self, params: list[Any], rate: Any) -> Any:
         """A new optimizer like the user's. One that accumulates makes a whole update in each call."""
-        changed = {"gradient_accumulation_steps": len(_PARTS)} if self.accumulates else {}
-        made = (_in_parts(self.function) if self.accumulates else self.function).from_config(
+        changed = {"gradient_accumulation_steps": len(_MICRO_BATCHES)} if self.accumulates else {}
+        made = (_with_micro_batches(self.function) if self.accumulates else self.function).from_config(
             {**self.config, **changed}
         )
         for name, value in {**self.attributes, **changed}.items():
@@ -119,21 +119,21 @@ class KerasMiniature(Factory):
             made.learning_rate = rate
         else:
             rates.hold_rate(made, rate)
-        if spared := [param for param, small in zip(params, self.variables) if not small.decays]:
-            made.exclude_from_weight_decay(var_list=spared)
+        if undecayed := [param for param, small in zip(params, self.variables) if not small.decays]:
+            made.exclude_from_weight_decay(var_list=undecayed)
         return made
 
 
 def miniature_of(
     optimizer: Any,
     read: Optimizer,
-    weights: list[Weight],
+    weights: list[ModelWeight],
     curve: np.ndarray,
     paths: list[Path],
-    is_whole: bool,
+    keeps_all: bool,
     sparse: bool,
 ) -> Miniature:
-    """`read` is what was read of `optimizer`. With `is_whole`, every weight is kept, in its order."""
+    """`read` is what was read of `optimizer`. With `keeps_all`, every weight is kept, in its order."""
     ranks = [len(weight.tensor.shape) for weight in weights]
     held = {index: group.options for group in read.groups for index in group.tensors}
     if not held:
@@ -141,7 +141,7 @@ def miniature_of(
     kinds = {
         i: kind_of(ranks[i], {k: own.get(k) for k in ("weight_decay", "group")}) for i, own in held.items()
     }
-    kept = list(range(len(weights))) if is_whole else one_of_each(kinds, ranks)
+    kept = list(range(len(weights))) if keeps_all else one_of_each(kinds, ranks)
     config, options, peak = config_of(optimizer), _numbers_of(optimizer), shortest(np.abs(curve).max())
     for name, usual in options.items():
         options[name] = [held.get(index, {}).get(name, usual) for index in kept]
@@ -155,8 +155,8 @@ def miniature_of(
         variable, is_held = weights[index].variable, index in held
         name, path = variable.name.partition(":")[0], getattr(variable, "path", variable.name)
         share = held[index]["lr"] / peak if is_port and is_held and peak else float(is_held)
-        is_spared = is_held and not is_port and not decays(optimizer, variable)
-        small.append(Small(name, path, ranks[index], is_held, not is_spared, share))
+        is_undecayed = is_held and not is_port and not decays(optimizer, variable)
+        small.append(MiniatureVariable(name, path, ranks[index], is_held, not is_undecayed, share))
     attributes = {
         k: v for k, v in plain_items(vars(optimizer)).items() if k[0] != "_" and k not in ("built", "name")
     }
@@ -208,9 +208,9 @@ def config_of(optimizer: Any) -> dict[str, Any]:
 
 
 @functools.cache
-def _in_parts(original: type) -> Any:
+def _with_micro_batches(original: type) -> Any:
     def apply(self: Any, grads: Any, trainable_variables: Any = None) -> None:
-        for share in _PARTS:
+        for share in _MICRO_BATCHES:
             original.apply(self, [_times(gradient, share) for gradient in grads], trainable_variables)  # type: ignore[attr-defined]
 
     return type(original.__name__, (original,), {"apply": apply})
@@ -240,7 +240,9 @@ class _MiniatureRun(KerasRun):
             else:
                 param._trainable = small.trainable
         if scenario.scheduled:
-            rate = self.adapter.table(np.repeat(scenario.lr, len(_PARTS) if target.accumulates else 1))  # type: ignore[arg-type]
+            rate = self.adapter.table(
+                np.repeat(scenario.lr, len(_MICRO_BATCHES) if target.accumulates else 1)
+            )  # type: ignore[arg-type]
         elif scenario.lr is None and target.schedule is not None:
             rate = target.schedule
         else:
@@ -260,7 +262,7 @@ class _MiniatureRun(KerasRun):
         return {**settings, "lr": np.outer(rate, [small.share for small in target.variables])}
 
     def jump(self, steps: int) -> None:
-        super().jump(steps * len(_PARTS) if self.target.accumulates else steps)
+        super().jump(steps * len(_MICRO_BATCHES) if self.target.accumulates else steps)
 
     def loop(self) -> None:
         if self.target.accumulates and self.scenario.counts is not None:

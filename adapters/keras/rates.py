@@ -115,7 +115,7 @@ def outside_packages(callback: Any) -> list[str]:
     return sorted(packages - _MATHS)
 
 
-def as_it_is_now(callback: Any) -> Any:
+def snapshot(callback: Any) -> Any:
     """A copy of a callback that training does not change."""
     saved = copy.copy(callback)
     for name, value in vars(callback).items():
@@ -169,7 +169,7 @@ class DryFit:
         """Fills `rates`, with at most `most` rows. What a callback raises leaves the rows so far."""
         if packages := [name for callback in self.callbacks for name in outside_packages(callback)]:
             raise RuntimeError(f"it uses {packages[0]}")
-        with contextlib.redirect_stdout(io.StringIO()), self.standing_in():
+        with contextlib.redirect_stdout(io.StringIO()), self.stubbed():
             for callback in self.callbacks:
                 callback.set_model(self.model)
                 callback.set_params({"epochs": epochs, "steps": steps or None, "verbose": 0})
@@ -195,7 +195,7 @@ class DryFit:
             getattr(callback, hook)(*arguments, self.logs)
 
     @contextlib.contextmanager
-    def standing_in(self) -> Iterator[None]:
+    def stubbed(self) -> Iterator[None]:
         """Gives each optimizer a rate that costs nothing to set, and keeps the model from doing any work."""
         classes = [type(optimizer) for optimizer in self.optimizers]
         members = vars(self.model) if self.model else {}

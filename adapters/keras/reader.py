@@ -16,7 +16,7 @@ from ..watch import lengths
 from ..watch.traced_loop import LoopSummary
 from . import rates
 from .miniature import config_of, decays, miniature_of
-from .weights import Weight, key_of
+from .weights import ModelWeight, key_of
 
 _CLIPS = {"clipvalue": "value", "clipnorm": "tensor-norm", "global_clipnorm": "global-norm"}
 _AVERAGING = ("use_ema", "ema_momentum", "ema_overwrite_frequency")
@@ -27,7 +27,7 @@ _MOST_BATCHES = 250_000
 
 
 @dataclass
-class Trained:
+class TrainedOptimizer:
     """An optimizer that makes updates itself, with no wrapper around it."""
 
     optimizer: Any
@@ -43,7 +43,7 @@ class Trained:
 
 
 @dataclass
-class Fit:
+class FitArguments:
     """What `fit` was given."""
 
     model: Any = None
@@ -61,8 +61,8 @@ def loss_scaling_of(wrapper: Any) -> Part:
     )
 
 
-class Reader:
-    def __init__(self, adapter: Any, horizon: Horizon, weights: list[Weight], fit: Fit) -> None:
+class KerasReader:
+    def __init__(self, adapter: Any, horizon: Horizon, weights: list[ModelWeight], fit: FitArguments) -> None:
         self.adapter, self.keras, self.horizon, self.weights = adapter, adapter.keras, horizon, weights
         self.fit = fit
         self.index = {key_of(weight.variable): index for index, weight in enumerate(weights)}
@@ -71,7 +71,9 @@ class Reader:
         self.failure = ""
         """Why the callbacks could not be followed at all."""
 
-    def read(self, trained: Sequence[Trained], loss_scaling: Part | None, stand_in: bool = False) -> Reading:
+    def read(
+        self, trained: Sequence[TrainedOptimizer], loss_scaling: Part | None, stand_in: bool = False
+    ) -> Reading:
         optimizers, miniatures, clips, averaging = [], [], [], []
         for each, (schedule, curve) in zip(trained, self.schedules(trained)):
             held = [self.index[key_of(variable)] for variable in each.variables]
@@ -82,14 +84,14 @@ class Reader:
                 is_eager = each.path == "default"
                 mode = "eager" if is_eager else each.path
                 paths = [Path(each.path, traced=not is_eager, slow=is_eager, mode=mode)]
-            is_whole = stand_in and len(trained) == 1
+            keeps_all = stand_in and len(trained) == 1
             sparse = each.sparse
             if sparse is None:
                 sparse = stand_in or any(self.weights[index].tensor.layer == "embedding" for index in held)
             self.unread += [phrase for phrase in each.course.later if phrase not in self.unread]
             try:
                 miniatures.append(
-                    miniature_of(each.optimizer, optimizer, self.weights, curve, paths, is_whole, sparse)
+                    miniature_of(each.optimizer, optimizer, self.weights, curve, paths, keeps_all, sparse)
                 )
             except Exception as error:
                 self.unread.append(
@@ -119,13 +121,13 @@ class Reader:
         ]
         return Reading(recipe, self.adapter.prefix, miniatures, [*took_part, *self.setters, self.fit.model])
 
-    def updates(self, trained: Trained) -> int:
+    def updates(self, trained: TrainedOptimizer) -> int:
         """How far the schedule is followed."""
         run, horizon = trained.course, self.horizon
         stated = run.calls // accumulation_of(trained.optimizer) or run.epochs * horizon.steps_per_epoch
         return stated or horizon.steps or DEFAULT_STEPS
 
-    def schedules(self, trained: Sequence[Trained]) -> list[tuple[Schedule, np.ndarray]]:
+    def schedules(self, trained: Sequence[TrainedOptimizer]) -> list[tuple[Schedule, np.ndarray]]:
         """For each optimizer, its schedule with no curves yet, and its rates."""
         settable = [each for each in trained if each.rate is not None]
         driven, rows = self.rehearse(settable) if self.setters and settable else (Schedule(), None)
@@ -152,7 +154,7 @@ class Reader:
                 self.unread.append(f"later rates of {type(each.optimizer).__name__}, which a function gives")
         return found
 
-    def set_by_hand(self, trained: Trained) -> tuple[Schedule, np.ndarray]:
+    def set_by_hand(self, trained: TrainedOptimizer) -> tuple[Schedule, np.ndarray]:
         run, calls = trained.course, accumulation_of(trained.optimizer)
         if run.rates is None:
             self.unread.append(f"the learning rate that the loop sets, because {run.unread}")
@@ -173,7 +175,7 @@ class Reader:
                 return np.arange(updates) * steps + steps - 1
         return np.arange(updates)
 
-    def rehearse(self, settable: list[Trained]) -> tuple[Schedule, np.ndarray | None]:
+    def rehearse(self, settable: list[TrainedOptimizer]) -> tuple[Schedule, np.ndarray | None]:
         """The schedule that the callbacks make, and a row of rates for each epoch or batch."""
         parts = [part for callback in self.setters for part in rates.parts_of(callback, self.keras)]
         by_batch = any(rates.acts_on_batches(callback, self.keras) for callback in self.setters)
@@ -200,7 +202,7 @@ class Reader:
         return schedule, np.array(rehearsal.rates) if rehearsal.rates else None
 
     def optimizer(
-        self, trained: Trained, held: list[int], schedule: Schedule, curve: np.ndarray
+        self, trained: TrainedOptimizer, held: list[int], schedule: Schedule, curve: np.ndarray
     ) -> Optimizer:
         optimizer, curves = trained.optimizer, Curves()
         peak, index = curves.add(curve)
@@ -226,7 +228,7 @@ class Reader:
 
 
 def _options_of(
-    optimizer: Any, position: int, weight: Weight, shared: dict[str, Any], keras: Any
+    optimizer: Any, position: int, weight: ModelWeight, shared: dict[str, Any], keras: Any
 ) -> dict[str, Any] | None:
     """The options of one of an optimizer's variables, or None if it leaves that one alone."""
     options = dict(shared)

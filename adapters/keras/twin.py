@@ -16,7 +16,7 @@ from ..twin import LAYER_CLASSES, Twin
 _ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
 
-class Part(keras.layers.Layer):
+class TwinLayer(keras.layers.Layer):
     """One layer of a twin. `layout` has its `kind`, and its `tensors` and inner `layers` by name."""
 
     def __init__(self, layout: dict[str, Any], **options: Any) -> None:
@@ -27,7 +27,7 @@ class Part(keras.layers.Layer):
             self.add_weight(name=name, shape=tuple(tensor["shape"]), initializer="zeros")
             for name, tensor in layout["tensors"].items()
         ]
-        self.inner = [_part(inner, name, self.dtype) for name, inner in layout["layers"].items()]
+        self.inner = [_layer(inner, name, self.dtype) for name, inner in layout["layers"].items()]
         self.built = True
 
     def indexed(self) -> dict[int, Any]:
@@ -52,14 +52,14 @@ class Part(keras.layers.Layer):
         return shape[0], 1
 
 
-_CLASSES = {kind: type(name, (Part,), {}) for kind, name in LAYER_CLASSES.items()}
+_CLASSES = {kind: type(name, (TwinLayer,), {}) for kind, name in LAYER_CLASSES.items()}
 
 
-def _part(layout: dict[str, Any], name: str, dtype: str) -> Part:
-    return _CLASSES.get(layout["kind"], Part)(layout, name=name, dtype=dtype)
+def _layer(layout: dict[str, Any], name: str, dtype: str) -> TwinLayer:
+    return _CLASSES.get(layout["kind"], TwinLayer)(layout, name=name, dtype=dtype)
 
 
-class Whole(Part, keras.Model):
+class TwinModel(TwinLayer, keras.Model):
     def __init__(self, layout: str, **options: Any) -> None:
         """`layout` is JSON, in which Keras cannot sort the keys."""
         super().__init__(json.loads(layout), **options)
@@ -96,7 +96,7 @@ class KerasTwin(Twin):
                 node = node["layers"].setdefault(layer, empty())
             node["kind"] = tensor.layer
             node["tensors"][leaf] = {"shape": list(tensor.shape), "index": index}
-        self.adopt(Whole(json.dumps(layout), dtype=self.dtype))
+        self.adopt(TwinModel(json.dumps(layout), dtype=self.dtype))
 
     def adopt(self, model: Any) -> None:
         self.model, self.params = model, [variable for _, variable in sorted(model.indexed().items())]
@@ -121,7 +121,7 @@ class KerasTwin(Twin):
     def reload(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
             self.model.save(file := os.path.join(folder, "twin.keras"))
-            self.adopt(keras.models.load_model(file, {"Whole": Whole, "_loss": _loss}))
+            self.adopt(keras.models.load_model(file, {"TwinModel": TwinModel, "_loss": _loss}))
 
     def update(self, theta: Any, rows: Any, count: Any) -> Any:
         """One update from `theta`, with a row of gradients for each of its batches."""

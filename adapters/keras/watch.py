@@ -19,15 +19,15 @@ from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_treatment
 from . import rates
 from .adapter import KerasAdapter
 from .miniature import KerasMiniature, decays
-from .reader import Fit, Reader, Trained, accumulation_of, loss_scaling_of
+from .reader import FitArguments, KerasReader, TrainedOptimizer, accumulation_of, loss_scaling_of
 from .taps import TAPS
-from .weights import Weight, dtype_of, key_of, models_of, weights_of
+from .weights import ModelWeight, dtype_of, key_of, models_of, weights_of
 
 _PACKAGES = ("keras", "tf_keras")
 
 
 @dataclass
-class Watched:
+class CalledOptimizer:
     """An optimizer that has been called."""
 
     optimizer: Any
@@ -44,7 +44,7 @@ def install(session: Session) -> None:
     for package in _PACKAGES:
         keras: Any = sys.modules.get(package)
         if hasattr(keras, "optimizers") and not hasattr(keras, "_optconform_watcher"):
-            keras._optconform_watcher = Watcher(session, keras)
+            keras._optconform_watcher = KerasWatcher(session, keras)
 
 
 def _replace(owner: Any, name: str, hook: Any) -> None:
@@ -58,7 +58,7 @@ def _replace(owner: Any, name: str, hook: Any) -> None:
     setattr(owner, name, hooked)
 
 
-class Watcher:
+class KerasWatcher:
     def __init__(self, session: Session, keras: Any) -> None:
         self.session, self.keras, self.is_keras_3 = session, keras, hasattr(keras, "ops")
         self.tally = Tally(session, self.awaited)
@@ -69,7 +69,7 @@ class Watcher:
         self.unused: set[Any] = set()
         """The variables that were handed to an optimizer with no gradient."""
         self.scalers: list[Any] = []
-        self.fit, self.course = Fit(), traced_loop.LoopSummary()
+        self.fit, self.course = FitArguments(), traced_loop.LoopSummary()
         self.built_at: dict[int, traced_loop.Lines] = {}
         self.starting_rates: dict[int, float | None] = {}
         backend = keras.backend.backend()
@@ -113,11 +113,11 @@ class Watcher:
 
     def on_train_begin(self, begin: Any, callbacks: Any, *args: Any, **kwargs: Any) -> Any:
         if not self.tally.stepped and getattr(callbacks, "model", None) is not None:
-            given = [rates.as_it_is_now(callback) for callback in callbacks.callbacks]
+            given = [rates.snapshot(callback) for callback in callbacks.callbacks]
             params = getattr(callbacks, "params", None) or {}
             epochs, steps = int(params.get("epochs") or 0), max(0, int(params.get("steps") or 0))
             self.fit, self.course = (
-                Fit(callbacks.model, given),
+                FitArguments(callbacks.model, given),
                 traced_loop.LoopSummary(epochs * steps, epochs, steps),
             )
             self.fits_again = _fits_again()
@@ -156,7 +156,7 @@ class Watcher:
         gradients, variables = map(list, zip(*pairs))
         track, first = self.track(optimizer, gradients, variables), self.taps.first
         sampled = track.subject.sampled
-        ruled = self.as_the_rule_gets_them(optimizer, gradients, variables) if sampled else []
+        ruled = self.rule_inputs(optimizer, gradients, variables) if sampled else []
         ruled = [first(ruled[index]) for index in sampled]
         counter = getattr(optimizer, "_iterations", None)
         counter = optimizer.iterations if counter is None else counter
@@ -182,12 +182,12 @@ class Watcher:
                 else traced_loop.observe_first_call(self.built_at.get(id(optimizer), ()))
             )
             sparse = any(hasattr(gradient, "dense_shape") for gradient in gradients)
-            watched = Watched(optimizer, variables, self.taps.path(gradients), seen, sparse, sampled)
+            watched = CalledOptimizer(optimizer, variables, self.taps.path(gradients), seen, sparse, sampled)
             self.tracks[key] = Track(watched, self.taps.signature(variables), accumulation_of(optimizer))
             self.tally.tracks.append(self.tracks[key])
         return self.tracks[key]
 
-    def as_the_rule_gets_them(self, optimizer: Any, gradients: list[Any], variables: list[Any]) -> list[Any]:
+    def rule_inputs(self, optimizer: Any, gradients: list[Any], variables: list[Any]) -> list[Any]:
         """The gradients after the optimizer has unscaled, accumulated and clipped them."""
         if factor := getattr(optimizer, "loss_scale_factor", None):
             gradients = [gradient / factor for gradient in gradients]
@@ -206,7 +206,7 @@ class Watcher:
         adapter = KerasAdapter("tf.keras" if name == "keras" and not self.is_keras_3 else name)
         variables = [variable for track in tracks for variable in track.subject.variables]
         models = models_of(variables, self.keras) if self.fit.model is None else [self.fit.model]
-        reader = Reader(adapter, self.session.horizon, self.weights(models, variables), self.fit)
+        reader = KerasReader(adapter, self.session.horizon, self.weights(models, variables), self.fit)
         called = [track.subject.optimizer for track in tracks]
         scalers = [scaler for scaler in self.scalers if _wraps(scaler, called)]
         reading = reader.read(
@@ -241,7 +241,7 @@ class Watcher:
         reading.recipe = replace(recipe, loop=loop, mistakes=mistakes, unread=unread)
         return reading
 
-    def weights(self, models: list[Any], trained: list[Any]) -> list[Weight]:
+    def weights(self, models: list[Any], trained: list[Any]) -> list[ModelWeight]:
         """A model of which nothing is trained, such as a teacher, is not left out by mistake."""
         weights, keys = weights_of(models, trained), set(map(key_of, trained))
         in_training = {weight.model for weight in weights if key_of(weight.variable) in keys}
@@ -250,13 +250,13 @@ class Watcher:
                 weights[index] = replace(weight, tensor=replace(weight.tensor, gets_gradient=False))
         return weights
 
-    def trained(self, track: Track) -> Trained:
+    def trained(self, track: Track) -> TrainedOptimizer:
         watched, seen = track.subject, track.samples[0].rate
         rate = self.starting_rates.get(id(watched.optimizer))
         if rate is None:
             rate = rates.number(seen[0]) if seen.size else rates.constant_rate(watched.optimizer, self.keras)
         run = self.course if self.fit.model else self.follow(track, rate or 0.0)
-        return Trained(watched.optimizer, watched.variables, rate, watched.path, run, watched.sparse)
+        return TrainedOptimizer(watched.optimizer, watched.variables, rate, watched.path, run, watched.sparse)
 
     def follow(self, track: Track, rate: float) -> traced_loop.LoopSummary:
         """The run of the script's own loop."""
@@ -268,7 +268,7 @@ class Watcher:
         def rewind() -> None:
             dry.now[0] = rate
 
-        with dry.standing_in():
+        with dry.stubbed():
             options, horizon = [".learning_rate", ".lr"] if observed else [], self.session.horizon
             return traced_loop.follow(
                 track.subject.seen, horizon, options, observed, lambda _: lambda: dry.now[0], rewind

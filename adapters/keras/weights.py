@@ -26,7 +26,7 @@ _ROLES: dict[str, Role] = {
 
 
 @dataclass(frozen=True)
-class Weight:
+class ModelWeight:
     variable: Any
     tensor: Tensor
     regularizer: Any = None
@@ -70,19 +70,21 @@ def models_of(variables: Sequence[Any], keras: Any) -> list[Any]:
     return sorted(models, key=lambda model: min(order[key] for key in held[id(model)] if key in order))
 
 
-def weights_of(models: Sequence[Any], variables: Sequence[Any] = ()) -> list[Weight]:
+def weights_of(models: Sequence[Any], variables: Sequence[Any] = ()) -> list[ModelWeight]:
     """The models' parameters, then those of `variables` that are in none of them."""
     seen: set[int] = set()
     found = [w for model in models for w in _weights(model, [model.name] if len(models) > 1 else [], seen)]
-    found += [Weight(v, _tensor(v, [], [], v.trainable), getattr(v, "regularizer", None)) for v in variables]
-    unique: dict[Any, Weight] = {}
+    found += [
+        ModelWeight(v, _tensor(v, [], [], v.trainable), getattr(v, "regularizer", None)) for v in variables
+    ]
+    unique: dict[Any, ModelWeight] = {}
     names: collections.Counter[str] = collections.Counter()
     for weight in found:
         if key_of(weight.variable) not in unique:
             name = weight.tensor.name
             names[name] += 1
             tensor = Tensor(**{**vars(weight.tensor), "name": f"{name}#{names[name]}".removesuffix("#1")})
-            unique[key_of(weight.variable)] = Weight(
+            unique[key_of(weight.variable)] = ModelWeight(
                 weight.variable, tensor, weight.regularizer, weight.model
             )
     return list(unique.values())
@@ -94,7 +96,7 @@ def _children(layer: Any) -> list[Any]:
     return list(layer._flatten_layers(include_self=False, recursive=False))
 
 
-def _weights(layer: Any, path: list[str], seen: set[int], outer: Sequence[Any] = ()) -> Iterator[Weight]:
+def _weights(layer: Any, path: list[str], seen: set[int], outer: Sequence[Any] = ()) -> Iterator[ModelWeight]:
     """Statistics such as a moving mean are no parameters. Frozen weights are."""
     if id(layer) in seen:
         return
@@ -107,7 +109,7 @@ def _weights(layer: Any, path: list[str], seen: set[int], outer: Sequence[Any] =
         regularizer = getattr(variable, "regularizer", None)
         regularizer = regularizer or getattr(layer, f"{_own_name(variable)}_regularizer", None)
         model = next((owner.name for owner in reversed(owners) if hasattr(owner, "fit")), "")
-        yield Weight(variable, tensor, regularizer, model)
+        yield ModelWeight(variable, tensor, regularizer, model)
     for child in _children(layer):
         yield from _weights(child, [*path, child.name], seen, owners)
 

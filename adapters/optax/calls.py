@@ -18,24 +18,24 @@ _NAMESPACES = ("optax", "optax.contrib", "optax.schedules", "optax.transforms", 
 
 
 @dataclass(frozen=True)
-class Call:
+class BuilderCall:
     """One call of a function of optax, such as `adamw`, by the user's code."""
 
     name: str
     function: Callable[..., Any]
     arguments: dict[str, Any]
     """By name, with the defaults filled in."""
-    injector: Call | None = None
+    injector: BuilderCall | None = None
     """The call of `inject_hyperparams` that made `function`."""
 
 
 def apply(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """Calls `function` with arguments in the form of `Call.arguments`."""
+    """Calls `function` with arguments in the form of `BuilderCall.arguments`."""
     bound = inspect.BoundArguments(inspect.signature(function), arguments)
     return function(*bound.args, **bound.kwargs)
 
 
-_CALLS: weakref.WeakKeyDictionary[Any, Call] = weakref.WeakKeyDictionary()
+_CALLS: weakref.WeakKeyDictionary[Any, BuilderCall] = weakref.WeakKeyDictionary()
 
 
 def is_transformation(thing: Any) -> bool:
@@ -50,7 +50,7 @@ def identity(thing: Any) -> Any:
     return getattr(update, "__self__", update)  # the update of `MultiSteps` is a method
 
 
-def call_of(thing: Any) -> Call | None:
+def call_of(thing: Any) -> BuilderCall | None:
     """The call that returned this transformation or schedule, or None if the user wrote it."""
     key = identity(thing)
     return _CALLS.get(key) if inspect.isfunction(key) or isinstance(key, optax.MultiSteps) else None
@@ -62,17 +62,19 @@ def _bound(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     return dict(bound.arguments)
 
 
-def _noting(name: str, function: Any, injector: Call | None = None) -> Any:
+def _recorded(name: str, function: Any, injector: BuilderCall | None = None) -> Any:
     @functools.wraps(function)
-    def noted(*args: Any, **kwargs: Any) -> Any:
+    def recorded(*args: Any, **kwargs: Any) -> Any:
         made = function(*args, **kwargs)
         if name.startswith("inject_") and injector is None:
-            return _noting(name, made, Call(name, function, _bound(function, args, kwargs)))
+            return _recorded(name, made, BuilderCall(name, function, _bound(function, args, kwargs)))
         if inspect.isfunction(identity(made)):
-            _CALLS.setdefault(identity(made), Call(name, function, _bound(function, args, kwargs), injector))
+            _CALLS.setdefault(
+                identity(made), BuilderCall(name, function, _bound(function, args, kwargs), injector)
+            )
         return made
 
-    return noted
+    return recorded
 
 
 def _builders() -> dict[int, dict[str, Any]]:
@@ -83,12 +85,12 @@ def _builders() -> dict[int, dict[str, Any]]:
             if not name.startswith("_") and isinstance(member, (types.FunctionType, functools.partial)):
                 home = getattr(member, "func", member).__module__
                 if not any(part in home for part in ("losses", "tree", "linear_algebra", "_src.update")):
-                    wrappers.setdefault(id(member), {}).setdefault(name, _noting(name, member))
+                    wrappers.setdefault(id(member), {}).setdefault(name, _recorded(name, member))
     return wrappers
 
 
 @contextlib.contextmanager
-def noting() -> Iterator[None]:
+def recording() -> Iterator[None]:
     """Notes each call while it lasts, also in modules that have already run `from optax import …`."""
     create = optax.MultiSteps.__init__
     if hasattr(create, "__wrapped__"):
@@ -99,7 +101,7 @@ def noting() -> Iterator[None]:
     def created(self: Any, *args: Any, **kwargs: Any) -> None:
         create(self, *args, **kwargs)
         if type(self) is optax.MultiSteps:
-            _CALLS[self] = Call("MultiSteps", optax.MultiSteps, _bound(optax.MultiSteps, args, kwargs))
+            _CALLS[self] = BuilderCall("MultiSteps", optax.MultiSteps, _bound(optax.MultiSteps, args, kwargs))
 
     wrappers = _builders()
     places = [

@@ -16,8 +16,8 @@ from ..scenario import model_shapes
 from . import calls
 from .hooks import Hooks
 from .layout import Layout
-from .reader import Reader
-from .stages import Scaled
+from .reader import OptaxReader
+from .stages import ScaledSchedule
 from .trees import Tree
 
 _STAND_IN = ["hidden/kernel", "hidden/bias", "norm/scale", "norm/bias", "output/kernel", "output/bias"]
@@ -77,7 +77,7 @@ def read(factory: Factory, horizon: Horizon) -> Reading:
         started[calls.identity(transformation)] = params
         return init(params, **options)
 
-    with calls.noting():
+    with calls.recording():
         with Hooks(on_init).installed():
             items = list(_items(factory.make(stand_in, stand_in)))
         transformations = list(filter(_is_transformation, items))
@@ -90,7 +90,7 @@ def read(factory: Factory, horizon: Horizon) -> Reading:
                 f"it returned {len(trees)} transformations, but not the parameters of each. "
                 "Return those too, or call `init` on them"
             )
-        reader, layouts = Reader(horizon), []
+        reader, layouts = OptaxReader(horizon), []
         for number, (transformation, params) in enumerate(zip(transformations, trees), 1):
             layouts.append(_layout(transformation, Tree(params), params is stand_in))
             names = [tensor.name for tensor in layouts[-1].tree.tensors()]
@@ -115,7 +115,7 @@ def _layout(transformation: Any, tree: Tree, is_stand_in: bool) -> Layout:
 
 def _refuse_the_rest(items: list[Any], layouts: list[Layout]) -> None:
     given = [value for layout in layouts for stage in layout.stages for value in stage.arguments.values()]
-    used = [value.schedule if isinstance(value, Scaled) else value for value in given]
+    used = [value.schedule if isinstance(value, ScaledSchedule) else value for value in given]
     for item in items:
         if _is_transformation(item) or _is_parameters(item) or _is_model(item) or _is_state(item):
             continue

@@ -12,7 +12,7 @@ import numpy as np
 from ..reading import constants_of, kind_of, one_of_each, plain
 from ..recipe import ClipKind
 from .calls import call_of
-from .stages import RATES, SEEDS, Scaled, Stage, stages_of
+from .stages import RATES, SEEDS, OptaxStage, ScaledSchedule, stages_of
 from .trees import Tree
 
 CLIPS: dict[str, ClipKind] = {"clip_by_global_norm": "global-norm", "clip": "value"}
@@ -27,7 +27,7 @@ _NEUTRAL = ("weight_decay", "momentum")
 class Factor:
     """A number or a schedule by which a stage multiplies the update."""
 
-    stage: Stage
+    stage: OptaxStage
     argument: str
 
     @property
@@ -42,7 +42,7 @@ class Factor:
 
 
 @dataclass
-class Members:
+class TensorGroup:
     """Tensors on which the same stages act in the same way."""
 
     tensors: list[int]
@@ -50,7 +50,7 @@ class Members:
     options: dict[str, Any]
     """Plain values and schedules, without the learning rate."""
     factors: list[Factor]
-    clips: list[Stage] = field(default_factory=list)
+    clips: list[OptaxStage] = field(default_factory=list)
     """Those that act on the gradient, ahead of the rule."""
 
     @property
@@ -63,9 +63,9 @@ class Members:
     def injected_rate(self) -> float:
         """The number that `inject_hyperparams` was given as the rate, and that a loop may replace; or 0."""
         for factor in self.factors:
-            dial = factor.stage.injected.get(factor.argument)
-            if dial and not callable(factor.value):
-                return float(factor.value) / dial.factor
+            source = factor.stage.injected.get(factor.argument)
+            if source and not callable(factor.value):
+                return float(factor.value) / source.factor
         return 0.0
 
 
@@ -81,11 +81,11 @@ class Layout:
         alike: dict[Any, list[int]] = {}
         for index in sorted(set(range(len(tree))) - self.frozen):
             acting = [stage for stage in self.stages if index in stage.tensors]
-            switches = repr([stage.particular_to(index) for stage in acting])
+            switches = repr([stage.arguments_for(index) for stage in acting])
             alike.setdefault((tuple(acting), switches), []).append(index)
         groups = [_members(list(acting), tensors) for (acting, _), tensors in alike.items()]
         unused = [stage for stage in self.stages if not stage.tensors and stage.name != "set_to_zero"]
-        self.optimizers: list[list[Members]] = [
+        self.optimizers: list[list[TensorGroup]] = [
             [group for group in groups if group.rule == rule]
             for rule in dict.fromkeys(g.rule for g in groups)
         ]
@@ -98,7 +98,7 @@ class Layout:
             self.optimizers[0] += [_members([stage], []) for stage in unused]
 
     @property
-    def multi_steps(self) -> Stage | None:
+    def multi_steps(self) -> OptaxStage | None:
         return next((stage for stage in self.stages if stage.name == "MultiSteps"), None)
 
     @property
@@ -121,7 +121,7 @@ class Layout:
         """Whether it is no optimizer, but `optax.ema` run over the weights."""
         return [stage.name for stage in self.stages] == ["ema"]
 
-    def kept(self, members: list[Members]) -> list[int]:
+    def kept(self, members: list[TensorGroup]) -> list[int]:
         """The tensors for one optimizer's miniature."""
         ranks = [blank.ndim for blank in self.tree.blanks]
         by_group = {i: (n, ranks[i]) for n, group in enumerate(members) for i in group.tensors}
@@ -131,7 +131,7 @@ class Layout:
         return one_of_each({i: kind_of(ranks[i], g.options) for g in members for i in g.tensors}, ranks)
 
 
-def _members(stages: list[Stage], tensors: list[int]) -> Members:
+def _members(stages: list[OptaxStage], tensors: list[int]) -> TensorGroup:
     """`stages` are all that act on these tensors."""
     acting = [stage for stage in stages if not stage.wraps and stage.name != "reduce_on_plateau"]
     rule = [stage for stage in acting if stage.name not in _NO_RULE]
@@ -145,15 +145,15 @@ def _members(stages: list[Stage], tensors: list[int]) -> Members:
         factors = [f for f in factors if acting.index(f.stage) >= acting.index(whole[0])]
     options: dict[str, Any] = {}
     for stage in acting:
-        arguments = {**stage.arguments, **stage.particular_to(tensors[0])} if tensors else stage.arguments
+        arguments = {**stage.arguments, **stage.arguments_for(tensors[0])} if tensors else stage.arguments
         for name, value in arguments.items():
             if stage.name in CLIPS or Factor(stage, name) in factors or name in (*SEEDS, "flip_sign"):
                 continue
             name = "momentum" if (stage.name, name) == ("trace", "decay") else name
             if name in options or stage.name in _NAMED_BY_STAGE:
                 name = f"{stage.name}.{name}"
-            options.update({name: value} if is_schedule(name, value) else spelled_out(name, value))
-    return Members(tensors, tuple(stage.name for stage in rule), options, factors, clips)
+            options.update({name: value} if is_schedule(name, value) else flattened(name, value))
+    return TensorGroup(tensors, tuple(stage.name for stage in rule), options, factors, clips)
 
 
 def _is_factor(value: Any) -> bool:
@@ -162,11 +162,11 @@ def _is_factor(value: Any) -> bool:
 
 def is_schedule(name: str, value: Any) -> bool:
     return callable(value) and (
-        isinstance(value, Scaled) or call_of(value) is not None or name in (*RATES, "weight_decay")
+        isinstance(value, ScaledSchedule) or call_of(value) is not None or name in (*RATES, "weight_decay")
     )
 
 
-def spelled_out(name: str, value: Any) -> dict[str, Any]:
+def flattened(name: str, value: Any) -> dict[str, Any]:
     """An argument as plain values. One that holds several gives each its own name."""
     if type(value) is tuple and plain(value) is not ...:
         return {f"{name}[{index}]": item for index, item in enumerate(plain(value))}
@@ -176,12 +176,12 @@ def spelled_out(name: str, value: Any) -> dict[str, Any]:
         return {name: np.dtype(value).name}
     if type(value) is dict and value and all(type(plain(key)) is int for key in value):
         return {
-            **spelled_out(f"{name}.keys", list(value)),
-            **spelled_out(f"{name}.values", list(value.values())),
+            **flattened(f"{name}.keys", list(value)),
+            **flattened(f"{name}.values", list(value.values())),
         }
     if type(value) in (dict, list, tuple):
         items = value.items() if type(value) is dict else enumerate(value)
-        return {k: v for key, item in items for k, v in spelled_out(f"{name}[{key}]", item).items()}
+        return {k: v for key, item in items for k, v in flattened(f"{name}[{key}]", item).items()}
     if callable(value) and call_of(value) is None and not str(value.__module__).startswith(("optax", "jax")):
         return {f"{name}.{key}": item for key, item in constants_of(value).items()}
     return {}

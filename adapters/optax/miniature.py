@@ -18,7 +18,7 @@ from ..scenario import Info, Path, Scenario, Trajectory, Unsupported
 from ..tabulate import sampled
 from ..watch.traced_loop import LoopSummary
 from . import calls
-from .layout import Layout, Members
+from .layout import Layout, TensorGroup
 from .runs import OptaxRun
 from .stages import Rebuilder
 
@@ -34,7 +34,7 @@ def tabulate(schedule: Any, steps: Any) -> np.ndarray:
         return sampled(lambda index: schedule(int(steps[index])), len(steps))
 
 
-def values_of(layout: Layout, group: Members, steps: int, known: dict[Any, np.ndarray]) -> dict[str, Any]:
+def values_of(layout: Layout, group: TensorGroup, steps: int, known: dict[Any, np.ndarray]) -> dict[str, Any]:
     """A group's options and `lr`. One that follows a schedule has a value for each of `steps` updates.
 
     `known` keeps the schedules that have been followed that far.
@@ -58,7 +58,7 @@ class OptaxMiniature(Factory):
     """`function` is the user's transformation."""
 
     layout: Layout
-    members: list[Members]
+    members: list[TensorGroup]
     kept: list[int]
     paths: list[Path]
     peaks: list[float]
@@ -71,7 +71,7 @@ class OptaxMiniature(Factory):
     curves: dict[Any, np.ndarray] = field(default_factory=dict)
 
     @functools.cached_property
-    def groups(self) -> list[Members | None]:
+    def groups(self) -> list[TensorGroup | None]:
         """The group of each small tensor."""
         return [next((g for g in self.members if index in g.tensors), None) for index in self.kept]
 
@@ -130,12 +130,12 @@ class OptaxMiniature(Factory):
     def unscheduled(self) -> OptaxMiniature | None:
         """`Miniature.unscheduled`."""
         try:
-            self.dials(None, self.peaks)
+            self.overrides(None, self.peaks)
         except Unsupported:
             return None
         return replace(self, is_scheduled=False, by_hand=None, compiled={})
 
-    def dials(self, rate: Any, shares: list[float]) -> dict[tuple[Any, str], Any]:
+    def overrides(self, rate: Any, shares: list[float]) -> dict[tuple[Any, str], Any]:
         """`Rebuilder.settings` that give each tensor its share of `rate`, a schedule."""
         found: dict[tuple[Any, str], tuple[float, bool]] = {}
         for group, share in zip(self.groups, shares or [1.0] * len(self.kept)):
@@ -145,12 +145,12 @@ class OptaxMiniature(Factory):
                 raise Unsupported("its rate cannot be set from outside")
             missing, has_rate = share, False
             for factor in group.factors:
-                dial = factor.stage.dial(factor.argument)
+                source = factor.stage.source(factor.argument)
                 is_first = factor is group.factors[0]
                 direction = -1 if is_first else 1
-                wanted = direction * factor.sign * missing / dial.factor, not has_rate
-                constant, follows = found.setdefault((dial.owner, dial.argument), wanted)
-                missing = missing / (direction * factor.sign * constant * dial.factor) if constant else 1.0
+                wanted = direction * factor.sign * missing / source.factor, not has_rate
+                constant, follows = found.setdefault((source.owner, source.argument), wanted)
+                missing = missing / (direction * factor.sign * constant * source.factor) if constant else 1.0
                 has_rate = has_rate or follows
             if share and not np.isclose(missing, 1):
                 raise Unsupported("its groups' rates cannot be set apart")
@@ -172,7 +172,7 @@ class MiniatureRun(OptaxRun):
     def __init__(self, target: OptaxMiniature, scenario: Scenario) -> None:
         self.order = np.argsort(np.argsort(target.kept))
         injects = any(stage.injected for stage in target.layout.stages)
-        self.context = calls.noting if injects else contextlib.nullcontext
+        self.context = calls.recording if injects else contextlib.nullcontext
         with self.context():
             super().__init__(target, scenario)
         if scenario.scheduled:
@@ -190,14 +190,16 @@ class MiniatureRun(OptaxRun):
                 self.schedules["lr"] = np.outer(scenario.lr, scenario.shares)
 
     def make(self, now: dict[str, Any]) -> Any:
-        scenario, target, dials = self.scenario, self.target, {}
+        scenario, target, overrides = self.scenario, self.target, {}
         if scenario.scheduled:
-            dials = target.dials(lambda count: now.get("rates", jnp.ones(1))[count], scenario.shares)
+            overrides = target.overrides(lambda count: now.get("rates", jnp.ones(1))[count], scenario.shares)
         elif scenario.lr is not None:
-            dials = target.dials(lambda _: jnp.asarray(now.get("lr", 1.0), self.dtype), scenario.shares)
+            overrides = target.overrides(
+                lambda _: jnp.asarray(now.get("lr", 1.0), self.dtype), scenario.shares
+            )
         elif not target.is_scheduled:
-            dials = target.dials(lambda _: 1.0, target.peaks)
-        made = Rebuilder(target.layout.tree, target.kept, dials)(target.function)
+            overrides = target.overrides(lambda _: 1.0, target.peaks)
+        made = Rebuilder(target.layout.tree, target.kept, overrides)(target.function)
         return optax.apply_if_finite(made, 2**30) if scenario.overflows else made
 
     def tree(self, tensors: list[Any]) -> Any:

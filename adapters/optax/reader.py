@@ -15,15 +15,15 @@ from ..scenario import Path
 from ..tabulate import shortest, until_negative
 from ..watch.traced_loop import LoopSummary
 from .calls import call_of
-from .layout import CLIPS, Layout, Members, spelled_out
+from .layout import CLIPS, Layout, TensorGroup, flattened
 from .miniature import OptaxMiniature, values_of
-from .stages import Scaled, Stage, name_of
+from .stages import OptaxStage, ScaledSchedule, name_of
 
 PATHS = {"default": Path("default", slow=True, trains=False), "jit": Path("jit", traced=True)}
 
 
 @dataclass
-class Reader:
+class OptaxReader:
     """Gathers one recipe from one or more transformations."""
 
     horizon: Horizon
@@ -86,7 +86,9 @@ class Reader:
         self.took_part += [stage.transformation.update for stage in layout.stages]
         return start
 
-    def optimizer(self, layout: Layout, members: list[Members], start: int, course: LoopSummary) -> Optimizer:
+    def optimizer(
+        self, layout: Layout, members: list[TensorGroup], start: int, course: LoopSummary
+    ) -> Optimizer:
         curves, groups = Curves(), []
         steps = course.calls // layout.accumulation or self.horizon.steps or DEFAULT_STEPS
         for group in members:
@@ -141,12 +143,12 @@ class Reader:
         return Reading(recipe, "optax", self.miniatures, self.took_part)
 
 
-def _part(stage: Stage) -> Part:
-    return Part(stage.name, _spelled(stage.arguments))
+def _part(stage: OptaxStage) -> Part:
+    return Part(stage.name, _flattened_arguments(stage.arguments))
 
 
-def _spelled(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {key: item for name, value in arguments.items() for key, item in spelled_out(name, value).items()}
+def _flattened_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {key: item for name, value in arguments.items() for key, item in flattened(name, value).items()}
 
 
 def _schedule_parts(schedules: list[Any]) -> list[Part]:
@@ -155,23 +157,23 @@ def _schedule_parts(schedules: list[Any]) -> list[Part]:
     waiting = list(reversed(schedules))
     while waiting:
         schedule = waiting.pop()
-        schedule = schedule.schedule if isinstance(schedule, Scaled) else schedule
+        schedule = schedule.schedule if isinstance(schedule, ScaledSchedule) else schedule
         if id(schedule) in seen:
             continue
         seen.add(id(schedule))
         if call := call_of(schedule):
-            parts.append(Part(call.name, _spelled(call.arguments)))
+            parts.append(Part(call.name, _flattened_arguments(call.arguments)))
             inner = call.arguments.get("schedules", [])
         else:
             function = schedule.func if isinstance(schedule, functools.partial) else schedule
             name = getattr(function, "__name__", type(function).__name__).strip("<>")
             parts.append(Part(name, constants_of(schedule)))
-            inner = [value for value in _reach(function) if call_of(value)]
+            inner = [value for value in _reachable_functions(function) if call_of(value)]
         waiting += reversed(inner)
     return parts
 
 
-def _reach(function: Any) -> list[Any]:
+def _reachable_functions(function: Any) -> list[Any]:
     """The functions that a user's schedule may call."""
     if not inspect.isfunction(function):
         return [value for value in getattr(function, "__dict__", {}).values() if inspect.isfunction(value)]

@@ -15,7 +15,7 @@ import numpy as np
 import optax
 
 from ..reading import plain
-from .calls import Call, apply, call_of, identity, is_transformation
+from .calls import BuilderCall, apply, call_of, identity, is_transformation
 from .trees import Tree
 
 RATES = ("learning_rate", "lr", "step_size", "step_size_fn")
@@ -30,7 +30,7 @@ _DECAYS = ("weight_decay", "weight_decay_rate")
 
 
 @dataclass(frozen=True)
-class Dial:
+class ArgumentSource:
     """Where an argument of a stage is set: it is `factor` times this argument of this transformation."""
 
     owner: Any
@@ -39,7 +39,7 @@ class Dial:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class OptaxStage:
     """One transformation that is no mere arrangement of others."""
 
     name: str
@@ -59,13 +59,13 @@ class Stage:
     """Whether a mask or labels gave it its tensors."""
     by_tensor: dict[str, list[Any]] = field(default_factory=dict)
     """The arguments that are trees, with a plain value for each tensor."""
-    injected: dict[str, Dial] = field(default_factory=dict)
+    injected: dict[str, ArgumentSource] = field(default_factory=dict)
     """The arguments that come from `inject_hyperparams`."""
 
-    def dial(self, argument: str) -> Dial:
-        return self.injected.get(argument) or Dial(identity(self.transformation), argument)
+    def source(self, argument: str) -> ArgumentSource:
+        return self.injected.get(argument) or ArgumentSource(identity(self.transformation), argument)
 
-    def particular_to(self, tensor: int) -> dict[str, Any]:
+    def arguments_for(self, tensor: int) -> dict[str, Any]:
         """The arguments that this tensor may have otherwise than the rest."""
         switched = {name: 0.0 for name, off in self.off.items() if tensor in off and name in self.arguments}
         return {**switched, **{name: values[tensor] for name, values in self.by_tensor.items()}}
@@ -109,7 +109,7 @@ def name_of(transformation: Any) -> str:
     return f"{name}({', '.join(names or map(name_of, inner))})" if inner else name
 
 
-def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = None) -> Iterator[Stage]:
+def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = None) -> Iterator[OptaxStage]:
     """Its stages in the order in which they act. `tensors` are those that a mask or labels left to it."""
     routed = tensors
     tensors = frozenset(range(len(tree))) if tensors is None else tensors
@@ -128,7 +128,7 @@ def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = 
             yield from stages_of(inner, tree, where("param_labels", lambda mark, label=label: mark == label))  # type: ignore[misc]
     elif call and name in _FREEZING:
         key = "mask" if name == "freeze" else "freeze_mask"
-        yield Stage("set_to_zero", {}, where(key, np.all), transformation, is_routed=True)
+        yield OptaxStage("set_to_zero", {}, where(key, np.all), transformation, is_routed=True)
         for inner in _inside(arguments.get("optimizer")):
             yield from stages_of(inner, tree, tensors - where(key, np.all))
     else:
@@ -149,14 +149,14 @@ def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = 
             }
             own = {key: value for key, value in own.items() if key not in trees}
             by_tensor = {key: values for key, values in trees.items() if set(map(type, values)) <= _SCALARS}
-            stage = Stage(name, own, tensors, transformation, call is None, bool(inner), off)
+            stage = OptaxStage(name, own, tensors, transformation, call is None, bool(inner), off)
             yield replace(stage, is_routed=routed is not None, by_tensor=by_tensor)
         for each in inner:
             for stage in stages_of(each, tree, routed):
                 yield replace(stage, within=(*within, *stage.within))
 
 
-class Scaled:
+class ScaledSchedule:
     """A schedule times a constant."""
 
     def __init__(self, schedule: Any, factor: float) -> None:
@@ -167,8 +167,8 @@ class Scaled:
 
 
 def _injected(
-    transformation: Any, call: Call, injector: Call, tree: Tree, tensors: frozenset[int] | None
-) -> list[Stage]:
+    transformation: Any, call: BuilderCall, injector: BuilderCall, tree: Tree, tensors: frozenset[int] | None
+) -> list[OptaxStage]:
     """The factory only ever sees numbers. Each schedule is put back wherever its number turns up."""
     static = injector.arguments["static_args"]
     followed = {
@@ -178,7 +178,7 @@ def _injected(
         and (callable(value) or (name in RATES and value is not None))
     }
 
-    def built(**changed: float) -> list[Stage]:
+    def built(**changed: float) -> list[OptaxStage]:
         arguments = {**call.arguments, **dict.fromkeys(followed, 0.5), **changed}
         return list(stages_of(apply(injector.arguments["inner_factory"], arguments), tree, tensors))
 
@@ -187,10 +187,14 @@ def _injected(
         for stage, other in zip(stages, built(**{name: 0.25})):
             for key, value in stage.arguments.items():
                 if type(plain(value)) is float and plain(value) != plain(other.arguments[key]):
-                    found.append((stage, key, Dial(identity(transformation), name, 2 * plain(value))))
-    for stage, key, dial in found:
-        value, stage.injected[key] = followed[dial.argument], dial
-        stage.arguments[key] = Scaled(value, dial.factor) if callable(value) else plain(value) * dial.factor
+                    found.append(
+                        (stage, key, ArgumentSource(identity(transformation), name, 2 * plain(value)))
+                    )
+    for stage, key, source in found:
+        value, stage.injected[key] = followed[source.argument], source
+        stage.arguments[key] = (
+            ScaledSchedule(value, source.factor) if callable(value) else plain(value) * source.factor
+        )
     return stages
 
 
@@ -201,7 +205,7 @@ class Rebuilder:
     tree: Tree
     kept: list[int]
     settings: Mapping[tuple[Any, str], Any] = field(default_factory=dict)
-    """Other values for some arguments, by `Dial.owner` and `Dial.argument`. Each is a schedule."""
+    """Other values for some arguments, by `ArgumentSource.owner` and `ArgumentSource.argument`. Each is a schedule."""
 
     def __call__(self, value: Any) -> Any:
         if is_transformation(value) and not inspect.isclass(value):

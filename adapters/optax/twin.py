@@ -55,14 +55,14 @@ class OptaxTwin(Twin):
     def read(self) -> np.ndarray:
         return np.concatenate([np.asarray(array, float).ravel() for array in self.arrays(self.model)])
 
-    def wound(self, state: Any, update: Any) -> Any:
-        def wind(path: Any, leaf: Any) -> Any:
+    def at_update(self, state: Any, update: Any) -> Any:
+        def set_count(path: Any, leaf: Any) -> Any:
             return jnp.asarray(update, leaf.dtype) if getattr(path[-1], "name", "") == "count" else leaf
 
-        return jax.tree_util.tree_map_with_path(wind, state)
+        return jax.tree_util.tree_map_with_path(set_count, state)
 
     def seek(self, update: int, batches: int) -> None:
-        self.state = self.wound(self.state, update)
+        self.state = self.at_update(self.state, update)
 
     def apply(self, params: Any, state: Any, gradients: Any) -> tuple[Any, Any]:
         updates, state = self.optimizer.update(gradients, state, params)
@@ -95,7 +95,7 @@ class OptaxTwin(Twin):
 
         def update(state: Any, inputs: Any) -> Any:
             theta, rows, count = inputs
-            start = self.tree(self.parts(theta)), self.wound(state, count)
+            start = self.tree(self.parts(theta)), self.at_update(state, count)
             (params, state), _ = jax.lax.scan(batch, start, rows)
             return state, jnp.concatenate([array.ravel() for array in self.arrays(params)])
 

@@ -24,7 +24,7 @@ from . import calls
 from .hooks import Hooks
 from .layout import CLIPS, Layout
 from .miniature import OptaxMiniature
-from .reader import Reader
+from .reader import OptaxReader
 from .stages import RATES, name_of
 from .trees import Tree
 
@@ -33,7 +33,7 @@ _COUNTERS = ("count", "mini_step", "gradient_step", "trace")
 
 
 @dataclass
-class Watched:
+class CalledTransformation:
     """A transformation that has been called on one tree."""
 
     layout: Layout
@@ -45,8 +45,8 @@ class Watched:
 
 
 def install(session: Session) -> None:
-    watcher = Watcher(session)
-    watcher.lasting.enter_context(calls.noting())
+    watcher = OptaxWatcher(session)
+    watcher.lasting.enter_context(calls.recording())
     watcher.lasting.enter_context(watcher.hooks.installed())
     jax_taps.tap_gradients(watcher.tally, lambda: [*watcher.signatures])
     jax_taps.tap_averaging(lambda: [*watcher.signatures], lambda d: watcher.note("tree.map", {"decay": d}))
@@ -54,7 +54,7 @@ def install(session: Session) -> None:
     after_import("flax.training.dynamic_scale", watcher.tap_loss_scaling)
 
 
-class Watcher:
+class OptaxWatcher:
     def __init__(self, session: Session) -> None:
         self.session, self.tally = session, Tally(session, self.awaited)
         self.hooks, self.lasting = Hooks(self.on_init, self.on_update), contextlib.ExitStack()
@@ -102,7 +102,7 @@ class Watcher:
             moves = [moves[index] for index in watched.sampled]
             weights = jax.tree_util.tree_leaves(getattr(params, "fast", params))
             before = [weights[index] for index in watched.sampled] if weights else [0 * m for m in moves]
-            ruled = _as_the_rule_gets_them(watched.layout, leaves, state)
+            ruled = _rule_inputs(watched.layout, leaves, state)
             before, moves = ([jax_taps.flat(x)[:ELEMENTS] for x in each] for each in (before, moves))
             watched.report(
                 leaves,
@@ -135,7 +135,7 @@ class Watcher:
         sampled = [index for members in layout.optimizers for index in layout.kept(members)]
         tensors = jax_taps.signature(leaves)
         seen = traced_loop.observe_first_call(self.built_at.get(tensors, ()))
-        watched = Watched(layout, "jit" if is_traced else "default", sampled, seen)
+        watched = CalledTransformation(layout, "jit" if is_traced else "default", sampled, seen)
         track = Track(watched, tensors, accumulation)
         watched.report = jax_taps.reporter(self.tally, track, jax_taps.stopper(self.finish))
         self.signatures.add(track.tensors)
@@ -174,7 +174,7 @@ class Watcher:
         self.session.finish(self.read)
 
     def read(self) -> Reading:
-        reader, tracks = Reader(self.session.horizon), self.tally.stepped
+        reader, tracks = OptaxReader(self.session.horizon), self.tally.stepped
         probes, mistakes, loop = [], [], Loop()
         for number, track in enumerate(tracks, 1):
             watched, first = track.subject, len(reader.optimizers)
@@ -214,7 +214,7 @@ class Watcher:
         reading.took_part += [name for name in ("flax", "equinox", "haiku") if name in sys.modules]
         return reading
 
-    def follow(self, track: Track, reader: Reader) -> traced_loop.LoopSummary:
+    def follow(self, track: Track, reader: OptaxReader) -> traced_loop.LoopSummary:
         """The run of the loop, which may set a rate that `inject_hyperparams` keeps in the state."""
         layout, observed = track.subject.layout, []
         if any(group.injected_rate for members in layout.optimizers for group in members):
@@ -241,7 +241,7 @@ def _parts(state: Any, names: tuple[str, ...]) -> list[Any]:
     ]
 
 
-def _as_the_rule_gets_them(layout: Layout, gradients: list[Any], state: Any) -> list[Any]:
+def _rule_inputs(layout: Layout, gradients: list[Any], state: Any) -> list[Any]:
     """The gradients after the stages that clip and accumulate them."""
     gradients = list(gradients)
     clips = {stage for members in layout.optimizers for group in members for stage in group.clips}

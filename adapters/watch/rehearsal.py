@@ -54,6 +54,8 @@ class RehearsedRun:
     ended: bool = False
     """Whether the loop came to its end, and was not cut off."""
     knows_epoch_length: bool = True
+    turns_per_epoch: int = 0
+    """Of the innermost loop, with those that take no update. 0 means not known."""
 
 
 class _Stop(BaseException):
@@ -229,6 +231,8 @@ class Rehearsal:
         self.endless = self.endless or not isinstance(values, range)
         if innermost:
             self.over_data = over_data
+            if depth > 1 and isinstance(values, range) and self.played.knows_epoch_length:
+                self.played.turns_per_epoch = len(values)
             if self.stride > 1 and isinstance(values, range):
                 values = [*values[self.stride - 1 : -1 : self.stride], *values[-1:]]
             elif self.stride > 1:
