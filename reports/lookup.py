@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from . import summary
 from .findings import Finding, Question, key_of
 from .model import Results
+from .recipe import optimizer_target
 
 _BULK = ("recording", "default")
 """The kinds that a report lists last, and leaves out first."""
@@ -52,6 +53,14 @@ class Lookup:
     def framework(self, target: str) -> str:
         known = self.results.targets.get(target)
         return known.framework if known else ""
+
+    def as_typed(self, target: str) -> str:
+        """Returns the name to give on the command line. A recipe's later optimizers come with the recipe."""
+        for name, known in self.results.targets.items():
+            optimizers = known.recipe.optimizers if known.recipe else []
+            if any(optimizer_target(name, index) == target for index in range(len(optimizers))):
+                return name
+        return target
 
     def release(self, target: str, environment: int) -> str:
         """Returns the package that the target comes from, and its version."""

@@ -6,6 +6,12 @@ from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Options = dict[str, Any]
+OPTIMIZER_SEPARATOR = " / optimizer "
+
+
+def optimizer_target(recipe: str, index: int) -> str:
+    """Returns the target name of a recipe's optimizer. The first goes by the recipe's own name."""
+    return f"{recipe}{OPTIMIZER_SEPARATOR}{index + 1}" if index else recipe
 
 
 class StoredTensors(Struct, frozen=True, array_like=True):
@@ -61,7 +67,7 @@ class StoredOptimizer(Struct, frozen=True, omit_defaults=True):
     averages: bool = False
     period: Count = 1
     miniature: list[str] = []
-    """The tensors that its miniature's stand for."""
+    """The names of the real tensors that those of its miniature stand for."""
     first_updates: str = ""
     """Whether its rule predicts the script's real updates: `confirmed`, `differs`, or empty if not tried."""
 

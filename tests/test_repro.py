@@ -159,7 +159,7 @@ def test_a_long_run_has_a_command_in_place_of_a_script(lookup):
     )
     with pytest.raises(scripts.Inexpressible, match="do not hold its scenario"):
         scripts.script(lookup, finding, finding.gap)
-    assert scripts.command(replace(finding, target="my file.py:A")) == "optconform run 'my file.py:A'"
+    assert scripts.command(lookup, replace(finding, target="my file.py:A")) == "optconform run 'my file.py:A'"
 
 
 @pytest.mark.parametrize("place", ["file", "class", "option", "value", "trait"])

@@ -11,12 +11,16 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from rich.console import Console
 
+from optconform.adapters import paths
 from optconform.reports import junit, markdown, phrases, terminal, wrapping
 from optconform.reports.changes import Cause, Change
 from optconform.reports.comparison import Comparison
 from optconform.reports.findings import Case, Finding
 from optconform.reports.html import figures
+from optconform.reports.lookup import Lookup
 from optconform.reports.model import Environment, Results, Target
+from optconform.reports.recipe import StoredOptimizer, StoredRecipe
+from optconform.reports.repro import scripts
 
 ACCEPT = "optconform check --update --baseline " + "deep/" * 30 + "baseline.json"
 
@@ -139,6 +143,33 @@ def test_paths_and_dtypes_are_listed_only_together_as_they_ran():
     ran = [("default", "float32"), ("default", "bfloat16"), ("fused", "float32"), ("xla", "float32")]
     findings = [found("confirmation", "confirmed", path=path, dtype=dtype) for path, dtype in ran]
     assert phrases.places(findings) == "on default in bfloat16 and float32; on fused and xla in float32"
+
+
+@pytest.mark.parametrize(
+    ("names", "when", "way_out"),
+    [
+        (["cuda-fused", "fused"], "with `fused=True`", "Use `fused=False`."),
+        (["cuda-fused"], "with `fused=True` on CUDA", "Use `fused=False`."),
+        (["cuda", "cuda-single", "cuda-fused"], "on CUDA", ""),
+        (["foreach", "default"], "in plain eager execution or with `foreach=True`", ""),
+        (
+            ["fit", "xla", "function"],
+            "under `tf.function`, XLA or `model.fit`",
+            "Compile the model with `run_eagerly=True`.",
+        ),
+        ([], "", ""),
+    ],
+)
+def test_several_paths_are_one_phrase_and_advice_leaves_them_all(names, when, way_out):
+    assert (paths.when(names), paths.way_out(names)) == (when, way_out)
+
+
+def test_the_command_for_a_second_optimizer_runs_its_script():
+    finding = found("family", "sgd", "python gan.py / optimizer 2")
+    results = run(finding)
+    recipe = StoredRecipe({}, [StoredOptimizer("SGD", {}, [])] * 2)
+    results.targets["python gan.py"] = Target("recipe", "toy", recipe=recipe)
+    assert scripts.command(Lookup(results), finding) == "optconform run 'python gan.py'"
 
 
 @pytest.mark.parametrize(

@@ -99,13 +99,16 @@ def measuring(**options: Any) -> Iterator["Settings"]:
     with console.status("Starting") if live else contextlib.nullcontext() as status:
 
         def progress(message: str) -> None:
-            message = mask(message)
             if status:
-                status.update(Text(message))
-            elif options["verbose"] or not message.startswith("Measuring"):
-                click.echo(f"{message} …", err=True)
+                status.update(Text(mask(message)))
+            else:
+                click.echo(f"{mask(message)} …", err=True)
 
-        yield Settings(progress=progress, idle=output.warm, **options)
+        def on_target(name: str) -> None:
+            if status or options["verbose"]:  # in a log, a line for each target would bury the answer
+                progress(f"Measuring {name}")
+
+        yield Settings(progress=progress, on_target=on_target, idle=output.warm, **options)
 
 
 @contextlib.contextmanager

@@ -301,7 +301,7 @@ def _of_evidence(change: Change, all_changes: Sequence[Change], sides: Sides) ->
 def _cause(same: Sequence[_Group], sides: Sides, waiver: str) -> Cause:
     """One cause from the like groups of several targets. The largest speaks for all."""
     first, changes = same[0], [change for each in same for change in each.changes]
-    when = wording.joined(paths.when(sorted(first.on, key=paths.order)), first.when)
+    when = wording.joined(paths.when(first.on), first.when)
     what = ": ".join(filter(None, [first.says, ", ".join(filter(None, [when, first.effect]))]))
     if first.says and not first.effect:
         what = ", ".join(filter(None, [when, first.says]))
@@ -316,7 +316,7 @@ def _cause(same: Sequence[_Group], sides: Sides, waiver: str) -> Cause:
 
 
 def _advice(each: _Group, sides: Sides, is_for_all: bool) -> str:
-    avoid = paths.way_out(each.on) if all(paths.way_out([path]) for path in each.on) else ""
+    avoid = paths.way_out(each.on)
     if sides.is_one_run:
         return avoid or "Keep to one of the two, so that your runs can be compared."
     if 0 < each.size < ROUNDING:

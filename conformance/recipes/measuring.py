@@ -53,7 +53,7 @@ class Recipes:
         )
 
     def measure(self, live: opening.OpenRecipe, folder: str = "") -> None:
-        self.settings.progress(f"Measuring {live.name}")
+        self.settings.on_target(live.name)
         verdicts = []
         for subject, first in zip(live.subjects, live.first_updates, strict=True):
             identity, start = None, time.monotonic()

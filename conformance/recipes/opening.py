@@ -14,6 +14,7 @@ from optconform.adapters.recipe import FirstUpdates, Horizon, Recipe
 from optconform.adapters.watch.session import UPDATES
 from optconform.errors import BadInput, CannotMeasure
 from optconform.reports.masking import mask
+from optconform.reports.recipe import optimizer_target
 from optconform.running import interpreter, selection
 from optconform.running.environment import Interpreter
 from optconform.running.settings import Settings
@@ -65,7 +66,7 @@ def read(
     for index, tensors in enumerate(reply["miniatures"]):
         part = {**asked, "index": index, "scheduled": scheduled}
         options: Any = {"timeout": settings.timeout, "requested": settings.paths}
-        own = selection.part_name(name, index)
+        own = optimizer_target(name, index)
         subject = None if tensors is None else Subject(own, channel, frameworks, part, **options)
         if subject and reply["at_peak"][index] and not scheduled:
             subject.info = replace(subject.info, at_peak=True)

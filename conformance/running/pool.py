@@ -210,7 +210,7 @@ class WorkerPool:
             if job.name in self.patterns or failure.fatal:
                 self.problems.append(f"Could not load {job.name}: {failure}")
             return
-        settings.progress(f"Measuring {job.name}")
+        settings.on_target(job.name)
         start = time.monotonic()
         notes = self.examine(subject)
         self.measured.append(Measured(subject, notes, host.name, time.monotonic() - start))

@@ -14,12 +14,12 @@ from typing import Any
 from optconform.adapters.frameworks import FRAMEWORKS, OCTAVE, Framework
 from optconform.errors import BadInput
 from optconform.recipes import command
+from optconform.reports.recipe import OPTIMIZER_SEPARATOR
 
 from .environment import Interpreter
 from .workers import Channel, Failed
 
 EVERYTHING = "*"
-_PART = " / optimizer "
 _EXAMPLES = (
     "\"python train.py\", torch.optim.SGD, 'tf.keras.*', 'timm.optim:*', "
     "train.py:make_optimizer or path/to/sgd.m"
@@ -72,11 +72,6 @@ def is_own(target: str) -> bool:
     return ":" in target or target.endswith(".m") or command.is_script(target)
 
 
-def part_name(recipe: str, index: int) -> str:
-    """The target that is a recipe's optimizer with this index. The first goes by the recipe's own name."""
-    return f"{recipe}{_PART}{index + 1}" if index else recipe
-
-
 def is_module_glob(target: str) -> bool:
     """Whether `target` asks for all the optimizers and schedules of a module that fit a pattern."""
     return not command.is_script(target) and bool(re.fullmatch(r".+:\w*[*?\[][\w*?\[\]!-]*", target))
@@ -89,7 +84,7 @@ def matches(name: str, pattern: str) -> bool:
         source, _, member = name.rpartition(":")
         return source == module and fnmatch.fnmatchcase(member, wanted)
     if is_own(pattern) or is_own(name):
-        return name == pattern or name.startswith(pattern + _PART)
+        return name == pattern or name.startswith(pattern + OPTIMIZER_SEPARATOR)
     return fnmatch.fnmatchcase(name, pattern)
 
 

@@ -18,7 +18,7 @@ class Settings:
     timeout: float = TIMEOUT
     verbose: bool = False
     seed: int = 0
-    """Of the confirmation run."""
+    """The seed of the confirmation run."""
     record: bool = True
     """Whether to make recordings, which only a comparison needs."""
     laws: bool = False
@@ -29,5 +29,8 @@ class Settings:
     typed_in: Path | None = None
     """The folder in which a new script is run, if that is not the working folder."""
     progress: Callable[[str], None] = lambda _: None
+    """Called with a line for each slow stage, such as an installation."""
+    on_target: Callable[[str], None] = lambda _: None
+    """Called with each target's name as its measurement starts."""
     idle: Callable[[], None] = lambda: None
     """Called when a core has no more to measure, to get on with something else."""

@@ -76,7 +76,7 @@ class Evidence:
 
     @property
     def command(self) -> str:
-        return scripts.command(self.finding)
+        return scripts.command(self.lookup, self.finding)
 
     @cached_property
     def _reproduction(self) -> tuple[str, str]:

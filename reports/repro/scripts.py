@@ -70,14 +70,14 @@ _PATHS = {
 }
 
 
-def command(finding: Finding) -> str:
+def command(lookup: Lookup, finding: Finding) -> str:
     """Returns the command that measures the finding again."""
-    words = ["optconform", "run"]
+    words, target = ["optconform", "run"], lookup.as_typed(finding.target)
     if on_request := _PATHS.get(finding.path, _Path()).on_request:
         words += ["--path", on_request]
-    if finding.target.startswith("-"):
+    if target.startswith("-"):
         words.append("--")
-    return shlex.join([*words, finding.target])
+    return shlex.join([*words, target])
 
 
 def script(
