@@ -3,7 +3,7 @@ description: Fails the job when your training maths changes. Run it after your d
 
 inputs:
   targets:
-    description: What to check, one target a line. By default, what the baseline chose.
+    description: What to check, one target a line. By default, the baseline's targets.
     default: ""
   baseline:
     description: The baseline that you committed.

@@ -32,7 +32,7 @@ class MlxRun(Run):
     def __init__(self, target: Any, scenario: Scenario) -> None:
         super().__init__(target, scenario)
         if scenario.path == "compiled" and scenario.changes:
-            raise Unsupported("a compiled step fixes every option but the rate")
+            raise Unsupported("a compiled step fixes every option but the learning rate")
         self.dtype = getattr(mx, scenario.dtype)
         self.write(scenario.split(scenario.theta0))
         self.build()

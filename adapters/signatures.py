@@ -28,7 +28,9 @@ def _defaults(target: Any) -> dict[str, Any]:
             constructors = [type(target).__call__]  # its metaclass picks the class that is built
     defaults: dict[str, Any] = {}
     for constructor in constructors:
-        options = list(inspect.signature(constructor).parameters.values())[inspect.isclass(target) :]
+        options = list(inspect.signature(constructor).parameters.values())
+        if inspect.isclass(target):
+            options = options[1:]  # `self`
         only_forwards = all(option.kind in (option.VAR_POSITIONAL, option.VAR_KEYWORD) for option in options)
         own = not defaults  # a subclass supplies what its bases require
         for option in options:
@@ -94,10 +96,11 @@ def integers(target: Any) -> list[str]:
 
 def rate_option(names: Mapping[str, Any]) -> str:
     """Which of these options is the learning rate; empty if none is."""
-    usual = [name for name in names if name in RATE_NAMES[:2]]
+    usual_names, rare_names = RATE_NAMES[:2], RATE_NAMES[2:]
+    usual = [name for name in names if name in usual_names]
     if usual == ["lr"] and names["lr"] is None and "decay" in names:
         usual = []  # only a guess of `_THROUGH_KWARGS`
-    return next(iter(usual + [name for name in RATE_NAMES[2:] if name in names]), "")
+    return next(iter(usual + [name for name in rare_names if name in names]), "")
 
 
 def join(flat: Mapping[str, Any], whole: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,12 +162,14 @@ def methods(target: type) -> list[list[str]]:
         starred = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
         needed = {each.name for each in arguments if each.default is each.empty and each.kind not in starred}
         takers = [each.name for each in arguments if each.name in (*PARAMETER_LISTS, *NAME_LISTS)]
-        found += [[name, taker] for taker in takers or [""] if needed <= {taker}]
+        for taker in takers or [""]:  # the argument that is given the parameters, if there is one
+            if needed <= {taker}:
+                found.append([name, taker])
     return found
 
 
 def with_rate(target: Any, scenario: Scenario, rate: Any = None) -> dict[str, Any]:
-    """The scenario's options and, where it dictates the rate, `rate` or a first value for it."""
+    """The scenario's options and, if it sets the learning rate, `rate` or else its largest one."""
     if scenario.lr is None:
         return dict(scenario.options)
     rate = float(scenario.lr.max()) if rate is None else rate

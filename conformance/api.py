@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from optconform.adapters.paths import ON_REQUEST
 from optconform.reference.traits import TRAITS
-from optconform.reports import phrases, summary
+from optconform.reports import phrases
 from optconform.reports.findings import Finding
 from optconform.reports.model import Results
 
@@ -18,14 +19,22 @@ from .running.workers import Worker
 
 
 def run(
-    *targets: Any, python: str | None = None, requirements: Sequence[str] = (), **settings: Any
+    *targets: Any,
+    python: str | None = None,
+    requirements: Sequence[str] = (),
+    paths: Sequence[str] = (),
+    **settings: Any,
 ) -> Results:
     """Measures the targets, or all that are installed, and returns the results.
 
     A target is a name, as on the command line, or an optimizer class or factory. A class or factory is
     measured in this process. `python`, `requirements`, `paths` and `timeout` are the command's options.
     """
-    chosen = Settings(python=python, requirements=requirements, **settings)
+    requirements = [requirements] if isinstance(requirements, str) else requirements
+    paths = [paths] if isinstance(paths, str) else paths
+    if unknown := [path for path in paths if path not in ON_REQUEST]:
+        raise BadInput(f"`paths` has {unknown[0]!r}. Choose from: {', '.join(ON_REQUEST)}.")
+    chosen = Settings(python=python, requirements=requirements, paths=paths, **settings)
     names = [str(target) for target in targets if isinstance(target, str | Path)]
     objects = [target for target in targets if not isinstance(target, str | Path)]
     if objects and (python or requirements):
@@ -84,7 +93,8 @@ def _complaint(name: str, findings: Sequence[Finding], trait: str, answer: str) 
     finding = wrong[0]
     found = finding.answer or f"{finding.status}, {finding.outcome}"
     gap = finding.rivals.get(answer) or finding.gap
-    where = phrases.gap_sentence(gap) if gap and (gap.margin or 2) > 1 else ""
+    is_past_rounding = gap and (gap.margin is None or gap.margin > 1)
+    where = phrases.gap_sentence(gap) if gap and is_past_rounding else ""
     return f"{finding.label}: expected {answer}, found {found}. {finding.detail} {where}"
 
 
@@ -93,9 +103,8 @@ def self_check(prefix: str, settings: Settings) -> list[tuple[str, str]]:
     known = selection.frameworks()
     chosen = [framework for framework in known if framework.prefix == prefix]
     if not chosen:
-        raise BadInput(
-            f"There is no adapter {prefix!r}. Choose from: {summary.few((f.prefix for f in known), 99)}."
-        )
+        prefixes = dict.fromkeys(framework.prefix for framework in known)
+        raise BadInput(f"There is no adapter {prefix!r}. Choose from: {', '.join(prefixes)}.")
     python = interpreter.find(settings.python, settings.requirements, {n for f in chosen for n in f.needs})
     framework = next((f for f in chosen if set(f.needs) <= python.installed), chosen[0])
     with Worker(python, framework.env, settings.verbose) as worker:

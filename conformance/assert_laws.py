@@ -15,7 +15,7 @@ from .recording.laws import BROKEN, LAWS
 
 
 def assert_keeps_laws(target: Any, *, excepting: Collection[str] = ()) -> None:
-    """Asserts that an optimizer or scheduler keeps every law that it can be asked, on every path.
+    """Asserts that an optimizer or scheduler keeps every law that applies to it, on every path.
 
     `target` is a class, a scheduler function, or a name or glob as on the command line. `excepting` names
     laws, such as `"complex"`, or one dtype of a law, such as `"finite:float16"`, that it need not keep.
@@ -29,7 +29,7 @@ def assert_keeps_laws(target: Any, *, excepting: Collection[str] = ()) -> None:
     if results.problems:
         raise CannotMeasure(" ".join(results.problems))
     if any(each.kind == "recipe" for each in results.targets.values()):
-        raise BadInput("Laws are asked of an optimizer's class, and not of a function that builds one.")
+        raise BadInput("Give the optimizer's class. Laws are not checked for a function that builds one.")
     asked = [
         finding
         for finding in results.findings
@@ -41,9 +41,9 @@ def assert_keeps_laws(target: Any, *, excepting: Collection[str] = ()) -> None:
         raise CannotMeasure(f"No law could be checked. {why}".strip())
     if any(finding.answer == BROKEN for finding in asked):
         causes = laws_causes.causes(replace(results, findings=asked))
-        raise AssertionError("\n".join(map(_told, causes)))
+        raise AssertionError("\n".join(map(_message, causes)))
 
 
-def _told(cause: Cause) -> str:
+def _message(cause: Cause) -> str:
     targets = ", ".join(dict.fromkeys(finding.target for finding in cause.findings))
     return f"{targets}: {cause.what}. Affects: {cause.affects}"

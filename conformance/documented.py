@@ -60,7 +60,7 @@ DOCUMENTED = {f"{prefix}.{name}": own for prefix, table in _BY_PREFIX.items() fo
 
 
 def laws_of(target: str) -> list[str]:
-    """The laws that a documented target can be asked."""
+    """Returns the laws that apply to a documented target."""
     if not target.startswith("torch."):
         return ["finite", "resume"]
     return ["finite", "resume", "gradient", "layout", "groups", "maximize", "tensor-rate", "complex"]

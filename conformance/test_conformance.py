@@ -19,11 +19,15 @@ def _findings(results: Results, target: str) -> list[Finding]:
     return [f for f in results.findings if f.target == target and f.status != "unsupported"]
 
 
+def _is_known_fault(finding: Finding) -> bool:
+    return any(fault.covers(finding) for fault in FAULTS)
+
+
 def _apart_from_known_faults(results: Results, target: str) -> list[Finding]:
-    return [f for f in _findings(results, target) if not any(fault.covers(f) for fault in FAULTS)]
+    return [f for f in _findings(results, target) if not _is_known_fault(f)]
 
 
-def _told(findings: list[Finding]) -> str:
+def _message(findings: list[Finding]) -> str:
     return "\n".join(f"{f.label}: {f.status}, {f.outcome}. {f.detail}" for f in findings)
 
 
@@ -34,7 +38,7 @@ def _told(findings: list[Finding]) -> str:
 def test_documented(optconform_results: Results, target: str, trait: str, answer: str) -> None:
     asked = [f for f in _apart_from_known_faults(optconform_results, target) if f.kind == trait]
     wrong = [finding for finding in asked if answer not in finding.possible_answers]
-    assert not wrong, _told(wrong)
+    assert not wrong, _message(wrong)
     assert any(finding.status == "identified" for finding in asked), f"no probe identified its {trait}"
 
 
@@ -42,24 +46,18 @@ def test_documented(optconform_results: Results, target: str, trait: str, answer
 @pytest.mark.parametrize("target", DOCUMENTED)
 def test_rule_predicts_a_long_run(optconform_results: Results, target: str, dtype: str) -> None:
     runs = [f for f in _findings(optconform_results, target) if (f.trait, f.dtype) == ("confirmation", dtype)]
-    assert {finding.answer for finding in runs} == {"confirmed"}, _told(runs)
+    assert {finding.answer for finding in runs} == {"confirmed"}, _message(runs)
 
 
 @pytest.mark.parametrize("target", DOCUMENTED)
 def test_no_new_fault(optconform_results: Results, target: str) -> None:
     findings = [f for f in _apart_from_known_faults(optconform_results, target) if f.kind != LAW]
     lookup = Lookup(optconform_results)
-    known = {
-        f.question
-        for f in optconform_results.findings
-        if any(x.covers(f) for x in FAULTS if x.target == target)
-    }
-    wrong = [
-        finding
-        for finding in findings
-        if (set(finding.about) - known if finding.kind == AGREEMENT else lookup.is_fault(finding))
-    ]
-    assert not wrong, _told(wrong)
+    known = {f.question for f in _findings(optconform_results, target) if _is_known_fault(f)}
+    wrong = [f for f in findings if f.kind != AGREEMENT and lookup.is_fault(f)]
+    # Paths disagree wherever one of them has a known fault.
+    wrong += [f for f in findings if f.kind == AGREEMENT and not known.issuperset(f.about)]
+    assert not wrong, _message(wrong)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +85,7 @@ def test_known_fault(
         pytest.skip("this release does not have the path")
     request.applymarker(pytest.mark.xfail(reason=fault.reason, strict=fault.is_expected(results)))
     wrong = list(filter(Lookup(results).is_fault, findings))
-    assert not wrong, _told(wrong)
+    assert not wrong, _message(wrong)
 
 
 @pytest.mark.parametrize("target", _MOMENTUM)

@@ -171,18 +171,18 @@ def predict(
 
 
 class ReferenceOptimizer:
-    """A rule running free, one step at a time. `hyper` is as for `descend`."""
+    """Takes a rule's steps one at a time, and keeps its state. `hyper` is as for `descend`."""
 
     def __init__(self, rule: Rule, hyper: Mapping[str, Any]) -> None:
         self.varying = {role: values for role, values in hyper.items() if np.ndim(values) == 2}
         self.now = dict(hyper)
-        self.x = Step(rule, self.now, None, None, {})
+        self.state = Step(rule, self.now, None, None, {})
 
     def step(self, k: int, theta: np.ndarray, g: np.ndarray) -> np.ndarray:
         """θ after step k, counted from 0."""
         self.now.update({role: values[k : k + 1] for role, values in self.varying.items()})
-        self.x.g, self.x.t = g[None], np.array([[k + 1.0]])
-        return _advance(self.x, theta[None])[0]
+        self.state.g, self.state.t = g[None], np.array([[k + 1.0]])
+        return _advance(self.state, theta[None])[0]
 
 
 def descend(
@@ -196,7 +196,7 @@ def descend(
 
     A hyperparameter is a flag, a number, a vector like θ, or a block with a row a step.
     """
-    descent, out, theta = ReferenceOptimizer(rule, hyper), np.empty((steps, len(theta0))), theta0
+    optimizer, out, theta = ReferenceOptimizer(rule, hyper), np.empty((steps, len(theta0))), theta0
     for k in range(steps):
-        theta = out[k] = descent.step(k, theta, gradient(k, theta))
+        theta = out[k] = optimizer.step(k, theta, gradient(k, theta))
     return out

@@ -84,23 +84,25 @@ def warm_up(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     return line(h["start"], h["peak"], _progress(t, h["warm_up"], h, {"past-end": "holds"}))
 
 
+def _decay_length(h: Arguments, answers: Answers) -> Any:
+    return h["length"] - h["warm_up"] if answers["warm-up-count"] == "included" else h["length"]
+
+
 def warm_up_cosine(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     """A warm-up, then a cosine."""
-    length = h["length"] - (h["warm_up"] if answers["warm-up-count"] == "included" else 0)
-    falling = half_cosine(h["peak"], 0.0, _progress(t - h["warm_up"], length, h, answers))
+    falling = half_cosine(h["peak"], 0.0, _progress(t - h["warm_up"], _decay_length(h, answers), h, answers))
     return where(t < h["warm_up"], warm_up(t, h, answers), falling)
 
 
 def warm_up_linear(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     """A warm-up, then a line down to zero, as BERT was trained (Devlin et al. 2019)."""
-    length = h["length"] - (h["warm_up"] if answers["warm-up-count"] == "included" else 0)
-    falling = line(h["peak"], 0.0, _progress(t - h["warm_up"], length, h, answers))
+    falling = line(h["peak"], 0.0, _progress(t - h["warm_up"], _decay_length(h, answers), h, answers))
     return where(t < h["warm_up"], warm_up(t, h, answers), falling)
 
 
 def one_cycle(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
     """Smith and Topin 2019, with cosines: from peak/div to the peak, then to peak/(div · final_div)."""
-    early = answers["cycle-timing"] == "a-step-early"
+    early = 1 if answers["cycle-timing"] == "a-step-early" else 0
     top, last = h["share"].value * h["length"] - early, h["length"] - early
     start = h["peak"] / h["div"]
     rising = half_cosine(start, h["peak"], _exact(h, t) / top)
@@ -110,11 +112,11 @@ def one_cycle(t: np.ndarray, h: Arguments, answers: Answers) -> Any:
 
 @dataclass(frozen=True)
 class Phase:
-    """One of the four forms above, as a stretch of any schedule. `x` counts steps from its origin."""
+    """A closed form for one stretch of a schedule. `x` counts steps from its origin."""
 
     value: Callable[..., Any]
     free: tuple[str, ...]
-    """The numbers that its values determine, in the order in which a fit rounds them."""
+    """The arguments that are fitted, in the order in which the fit rounds them."""
 
 
 PHASES = {

@@ -28,7 +28,7 @@ class _Line(Struct, array_like=True):
     """Left out where it is `identified`."""
 
 
-class _Played(Struct, array_like=True):
+class _RecordedCase(Struct, array_like=True):
     path: str
     dtype: str
     case: int
@@ -41,7 +41,7 @@ class _Packed(Struct, array_like=True):
     """One target's recordings. They are alike, so they compress well together."""
 
     cases: list[Case]
-    played: list[_Played]
+    recorded: list[_RecordedCase]
     numbers: list[Recording]
     """Those that no earlier target has."""
 
@@ -81,16 +81,21 @@ def _target(name: str, target: Target) -> str:
     return f"{_json(name)}: {_spread(msgspec.to_builtins(target)) if target.recipe else _json(target)}"
 
 
-def _spread(value: Any, indent: str = "") -> str:
+def _fits_one_line(value: Any, indent: str) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return True
     items = list(value.values()) if isinstance(value, dict) else value
-    is_nested = isinstance(items, list | tuple) and any(
-        isinstance(item, dict | list | tuple) for item in items
-    )
-    line = msgspec.json.encode(value).decode()
-    is_row = isinstance(value, list | tuple) and value and isinstance(value[0], str)
-    is_curve = is_nested and all(isinstance(i, list | tuple) and i and type(i[0]) is int for i in items)
-    if not is_nested or is_row or is_curve or len(indent + line) <= _WIDTH:
-        return line
+    if not any(isinstance(item, dict | list | tuple) for item in items):
+        return True
+    is_named_row = not isinstance(value, dict) and isinstance(items[0], str)  # as `StoredTensors` is
+    is_curve = all(isinstance(point, list | tuple) and point and type(point[0]) is int for point in items)
+    return is_named_row or is_curve or len(indent + msgspec.json.encode(value).decode()) <= _WIDTH
+
+
+def _spread(value: Any, indent: str = "") -> str:
+    """JSON with a line for each item of what is long and nested."""
+    if _fits_one_line(value, indent):
+        return msgspec.json.encode(value).decode()
     inner = indent + " "
     if isinstance(value, dict):
         lines = [f"{inner}{_json(key)}: {_spread(item, inner)}" for key, item in value.items()]
@@ -116,10 +121,10 @@ def _pack(findings: list[Finding], recordings: Mapping[str, Recording]) -> dict[
     packed, stored = {}, set()
     for target, own in by_target.items():
         places = {case: index for index, case in enumerate(dict.fromkeys(f.case for f in own))}
-        played = [_Played(f.path, f.dtype, places[f.case], f.recording, f.failure) for f in own]
+        recorded = [_RecordedCase(f.path, f.dtype, places[f.case], f.recording, f.failure) for f in own]
         keys = [key for key in dict.fromkeys(f.recording for f in own) if key and key not in stored]
         stored.update(keys)
-        content = _Packed(list(places), played, [recordings[key] for key in keys])
+        content = _Packed(list(places), recorded, [recordings[key] for key in keys])
         packed[target] = zlib.compress(msgspec.msgpack.encode(content, order="deterministic"), 9)
     return packed
 
@@ -130,26 +135,26 @@ def read_findings(results: Results, text: str, largest: int) -> None:
     results.findings = [_finding(line) for line in body.findings]
     for target, content in unpack(body.recordings, _Packed, largest).items():
         results.recordings |= {recording.key: recording for recording in content.numbers}
-        for played in content.played:
-            if not 0 <= played.case < len(content.cases):
+        for recorded in content.recorded:
+            if not 0 <= recorded.case < len(content.cases):
                 raise msgspec.ValidationError(f"a case of {target} is missing")
             results.findings.append(
                 Finding(
                     target,
-                    played.path,
-                    played.dtype,
+                    recorded.path,
+                    recorded.dtype,
                     "recording",
-                    "error" if played.failure else "recorded",
-                    case=content.cases[played.case],
-                    recording=played.recording,
-                    failure=played.failure,
+                    "error" if recorded.failure else "recorded",
+                    case=content.cases[recorded.case],
+                    recording=recorded.recording,
+                    failure=recorded.failure,
                 )
             )
     results.findings.sort(key=lambda finding: finding.key)
 
 
 def unpack(packed: Mapping[str, bytes], kind: Any, largest: int) -> dict[str, Any]:
-    """Each target's packed entry, as a `kind`. Together they may swell to `largest` bytes."""
+    """Each target's packed entry, as a `kind`. Together they may unpack to at most `largest` bytes."""
     unpacked, room = {}, largest
     for target, compressed in packed.items():
         try:

@@ -78,7 +78,7 @@ def _decode(text: str, head: _Head) -> Results:
     elif head.format == 1:
         format_1.migrate(results, msgspec.convert(findings, list[format_1.OldFinding]))
     else:
-        results.findings = [_without_outcome(finding) for finding in msgspec.convert(findings, list[Finding])]
+        results.findings = [_with_own_answer(finding) for finding in msgspec.convert(findings, list[Finding])]
     if head.format == 1:
         results.format = FORMAT
     return results
@@ -95,8 +95,8 @@ def results_bytes(results: Results) -> bytes:
     return msgspec.json.encode(fields)
 
 
-def _without_outcome(finding: Finding) -> Finding:
-    """Undoes what `results_bytes` put in the place of the answer."""
+def _with_own_answer(finding: Finding) -> Finding:
+    """Clears an `answer` that `results_bytes` filled in from another field."""
     if finding.status == "identified":  # a law that is broken by raising has a failure and an answer
         return finding
     if finding.candidates or finding.recording or finding.failure or finding.status == "unknown":

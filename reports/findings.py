@@ -51,7 +51,9 @@ class Case(Struct, frozen=True, omit_defaults=True, dict=True, eq=False):
 
     @cached_property
     def identity(self) -> tuple[str, str]:
-        return "" if self.events else self.name, self.data_text
+        """What two cases must share to be equal."""
+        name = "" if self.events else self.name
+        return name, self.data_text
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Case) and self.identity == other.identity
@@ -97,11 +99,18 @@ class Key(NamedTuple):
     question: Question
 
 
+class TargetId(NamedTuple):
+    """A target in one environment. Merged results may have it in several."""
+
+    target: str
+    environment: int
+
+
 class Gap(Struct, frozen=True, omit_defaults=True):
     """Where a measured trajectory first leaves an expected one or, if it never does, comes nearest to it."""
 
     step: Index
-    """From 1: the values are θ after this many steps, or the rate of this step."""
+    """From 1: the values are θ after this many steps, or the learning rate of this step."""
     coordinate: Index
     observed: Number
     expected: Number
@@ -163,6 +172,10 @@ class Finding(Struct, frozen=True, omit_defaults=True):
         return Key(self.target, self.path, self.dtype, self.question)
 
     @property
+    def target_id(self) -> TargetId:
+        return TargetId(self.target, self.environment)
+
+    @property
     def possible_answers(self) -> tuple[str, ...]:
         """The answers that the measurement leaves open."""
         return (self.answer,) if self.answer else self.candidates
@@ -194,8 +207,8 @@ class Recording(Struct, frozen=True, array_like=True):
     """Rows of little-endian float32: what `holds` says, then the row's tolerance. That is infinite where
     rounding alone decides the step."""
     holds: Literal["parameters", "lanes", "updates", "rates"] = "parameters"
-    """The parameters after the step; the least and greatest of each lane of a large tensor; the step's
-    update; or a schedule's learning rates."""
+    """The parameters after the step; for a large tensor, the least and greatest of each set of elements with
+    the same inputs (a lane); the step's update; or a schedule's learning rates."""
 
     @property
     def key(self) -> str:

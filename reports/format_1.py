@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .findings import OBJECT, Case, Finding, Gap, Question, Recording, Status
-from .model import Results
+from .model import Results, Target
 
 _PREFIXES = ("torch.optim", "tf.keras", "tf.compat.v1.train", "keras", "tf_keras", "optax")
 _WORDS: dict[str, dict[str, Any]] = {
@@ -76,19 +76,14 @@ def migrate(results: Results, findings: Sequence[OldFinding]) -> None:
     for old in findings:
         finding = _finding(old)
         if finding.kind == "recording":
-            target_kind = results.targets[old.target].kind if old.target in results.targets else ""
-            is_optax = old.target in results.targets and results.targets[old.target].framework == "optax"
+            target = results.targets.get(old.target) or Target("", "")
             recording = results.recordings.get(finding.recording)
-            case = _case(finding, target_kind, recording, old.target in decaying)
-            if is_optax and target_kind == "recipe" and not case.events.keys() & {"defaults", "rates-only"}:
-                # Its learning rate could not be set then.
-                case = Case(case.name, case.options, {**case.events, "own-schedule": True})
-            finding = replace(finding, case=case)
+            finding = replace(finding, case=_case(finding, target, recording, old.target in decaying))
             if recording:
-                holds = _holds(case.events, target_kind, recording)
+                holds = _holds(finding.case.events, target.kind, recording)
                 results.recordings[finding.recording] = replace(recording, holds=holds)
         results.findings.append(finding)
-    # A baseline now replays its own cases, so no newer optconform makes a recording incomparable.
+    # A baseline replays its own cases, so no newer optconform makes a recording incomparable.
     results.revisions.pop("recording", None)
 
 
@@ -125,9 +120,9 @@ def _finding(old: OldFinding) -> Finding:
     )
 
 
-def _case(finding: Finding, target_kind: str, recording: Recording | None, has_decay: bool) -> Case:
+def _case(finding: Finding, target: Target, recording: Recording | None, has_decay: bool) -> Case:
     """The label keeps its place as the name, so that waivers still match."""
-    label = finding.case.name
+    label, target_kind = finding.case.name, target.kind
     options, events = _read_label(label)
     events.setdefault("steps", 4 if "varying" in events else 6)
     if target_kind == "schedule":
@@ -150,6 +145,9 @@ def _case(finding: Finding, target_kind: str, recording: Recording | None, has_d
         if is_options_alone and (steps, recording.columns) == (4, 6):
             events["tensors"] = "matrix"
         events["steps"] = steps
+    is_optax_recipe = target_kind == "recipe" and target.framework == "optax"
+    if is_optax_recipe and not events.keys() & {"defaults", "rates-only"}:
+        events["own-schedule"] = True  # format 1 could not set its learning rate
     return Case(label, options, events)
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from . import summary
-from .findings import Finding, Question, key_of
+from .findings import Finding, Question, TargetId, key_of
 from .model import Results
 from .recipe import optimizer_target
 
@@ -18,26 +18,25 @@ def anchor(*parts: object) -> str:
 
 
 class Lookup:
-    """`results`, indexed. The report lists `most` of its questions."""
+    """An index of `results`. Only the first `most` questions get a row in the report, and so a link."""
 
-    def __init__(self, results: Results, most: int = 10**9) -> None:
+    def __init__(self, results: Results, most: int | None = None) -> None:
         self.results = results
-        self.targets: dict[tuple[str, int], dict[Question, list[Finding]]] = defaultdict(dict)
-        """By target and environment, then by question."""
+        self.targets: dict[TargetId, dict[Question, list[Finding]]] = defaultdict(dict)
         for finding in sorted(results.findings, key=lambda finding: finding.kind in _BULK):
-            self.targets[finding.target, finding.environment].setdefault(finding.question, []).append(finding)
-        rows = [(*place, question) for place, questions in self.targets.items() for question in questions]
-        rows.sort(key=lambda row: row[2].kind in _BULK)
+            self.targets[finding.target_id].setdefault(finding.question, []).append(finding)
+        asked = [(target_id, question) for target_id, own in self.targets.items() for question in own]
+        rows = [(target_id, question) for target_id, question in asked if question.kind not in _BULK]
+        rows += [(target_id, question) for target_id, question in asked if question.kind in _BULK]
         self.anchors = {
-            (target, environment, question): anchor(target, environment, question.text)
-            for target, environment, question in rows[:most]
+            (target_id, question): anchor(*target_id, question.text) for target_id, question in rows[:most]
         }
-        self.listed = sorted({(target, environment) for target, environment, _ in self.anchors})
+        self.listed = sorted({target_id for target_id, _ in self.anchors})
         self.unlisted = len(rows) - len(self.anchors)
 
     def questions(self, finding: Finding) -> dict[Question, list[Finding]]:
         """Returns all that is known of the finding's target in its environment."""
-        return self.targets.get((finding.target, finding.environment), {})
+        return self.targets.get(finding.target_id, {})
 
     def defaults(self, finding: Finding) -> dict[str, str]:
         """Returns the default of each option of the finding's target."""
@@ -48,11 +47,7 @@ class Lookup:
 
     def link(self, finding: Finding) -> str:
         """Returns the id of the finding's row; empty if the report has none."""
-        return self.anchors.get((finding.target, finding.environment, finding.question), "")
-
-    def framework(self, target: str) -> str:
-        known = self.results.targets.get(target)
-        return known.framework if known else ""
+        return self.anchors.get((finding.target_id, finding.question), "")
 
     def as_typed(self, target: str) -> str:
         """Returns the name to give on the command line. A recipe's later optimizers come with the recipe."""
@@ -85,13 +80,13 @@ class Lookup:
 
     def holders(self, findings: Sequence[Finding], rivals: Sequence[Finding]) -> list[str]:
         """Returns the targets of `findings`. One that is among `rivals` too gets its release or its paths."""
-        divided = {(rival.target, rival.environment) for rival in rivals}
+        rival_ids = {rival.target_id for rival in rivals}
         names = []
-        for place, own in summary.grouped(findings, lambda f: (f.target, f.environment)).items():
-            name, environment = place
-            if any(target == name and other != environment for target, other in divided):
-                name += f" in {self.release(*place)}"
-            if place in divided:
+        for target_id, own in summary.grouped(findings, lambda finding: finding.target_id).items():
+            name = target_id.target
+            if any(rival.target == name and rival != target_id for rival in rival_ids):
+                name += f" in {self.release(*target_id)}"
+            if target_id in rival_ids:
                 name += f" on {summary.few(finding.path for finding in own)}"
             names.append(name)
         return names

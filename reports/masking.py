@@ -9,9 +9,9 @@ _URL = re.compile(r"(?<![\w+.-])[a-z][\w+.-]{0,30}://[^\s\"<>]+", re.IGNORECASE)
 _LOGIN = re.compile(r"://(?!git@)([^/]+)@")
 _URL_PARAMETER = re.compile(r"[?&#;]([\w.-]+)=([^&#;'`),]+)")
 _PUBLIC_URL_PARAMETERS = {
-    *("egg", "subdirectory", "sha256", "sha512", "md5"),
-    *("version", "rev", "revision", "ref", "branch", "tag", "download", "raw", "format", "split"),
-}
+    "egg", "subdirectory", "sha256", "sha512", "md5",
+    "version", "rev", "revision", "ref", "branch", "tag", "download", "raw", "format", "split",
+}  # fmt: skip
 
 _VALUE = r"""('[^']*'|"[^"]*"|[^\s'"]+)"""
 _FLAG = re.compile(rf"(?<![\w-])(?=--?([A-Za-z][\w.-]{{0,80}}) +(?!--){_VALUE})")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from . import summary
-from .findings import AGREEMENT, OBJECT, Finding, Gap, option_text
+from .findings import AGREEMENT, LAW, OBJECT, Finding, Gap, option_text
 
 _TOPICS = {
     "confirmation": "test run against its rule",
@@ -27,6 +27,16 @@ _TOPICS = {
     AGREEMENT: "agreement with the first path",
 }
 """The kinds of finding whose own name would not tell a newcomer what they are about."""
+_LAWS = {
+    "finite": "zero gradients",
+    "resume": "resuming",
+    "gradient": "reused gradient tensors",
+    "layout": "memory layout",
+    "groups": "parameter groups",
+    "maximize": "maximizing",
+    "tensor-rate": "a tensor as the learning rate",
+    "complex": "complex parameters",
+}
 _FAILURES = {
     "inexpressible": "cannot express it",
     "rejected": "refuses these arguments",
@@ -49,10 +59,17 @@ def subject(kind: str) -> str:
     return _TOPICS.get(kind, kind.replace("-", " "))
 
 
+def law(name: str) -> str:
+    """Returns what a law is about."""
+    return _LAWS.get(name, name)
+
+
 def topic(finding: Finding) -> str:
     """Returns what a finding is about, with its case."""
     if finding.kind == "default":
         return f"default of {finding.case.name}"
+    if finding.kind == LAW:
+        return f"law: {finding.case.name}"
     case = circumstances(finding) or finding.case.name.replace(",", ", ")
     return f"{subject(finding.kind)}: {case}" if case else subject(finding.kind)
 
@@ -60,10 +77,10 @@ def topic(finding: Finding) -> str:
 def circumstances(finding: Finding) -> str:
     """Returns the options and events of a finding's case."""
     options = [option_text(name, value) for name, value in finding.case.options.items()]
-    events = [
-        name.replace("-", " ") if value in (True, OBJECT) else f"{name.replace('-', ' ')}: {value}"
-        for name, value in finding.case.events.items()
-    ]
+    events = []
+    for name, value in finding.case.events.items():
+        words = name.replace("-", " ")
+        events.append(words if value is True or value == OBJECT else f"{words}: {value}")
     return ", ".join(options + events)
 
 
@@ -93,7 +110,7 @@ def places(findings: Iterable[Finding]) -> str:
 def share(size: float, whole: str = "the update") -> str:
     """Returns a size as a share of `whole`, as in "4% of the update"."""
     if size >= 2:
-        return f"{float(f'{size:.2g}'):,.7g} times {whole}"
+        return f"{_two_digits(size)} times {whole}"
     if 100 * size < _SMALLEST_PERCENTAGE:
         return f"less than {_SMALLEST_PERCENTAGE}% of {whole}"
     return f"{percentage(size)} of {whole}"
@@ -101,7 +118,13 @@ def share(size: float, whole: str = "the update") -> str:
 
 def percentage(size: float) -> str:
     """Returns a share to two digits, as in "4.1%"."""
-    return f"{float(f'{100 * size:.2g}'):,.7g}%"
+    return f"{_two_digits(100 * size)}%"
+
+
+def _two_digits(value: float) -> str:
+    """Rounded, but with no exponent: 1234.5 is "1,200"."""
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:,.7g}"
 
 
 def values(gap: Gap) -> tuple[str, str]:

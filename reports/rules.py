@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from . import phrases, summary
-from .findings import Finding
+from . import phrases
+from .findings import Finding, TargetId
 from .lookup import Lookup
 
 MOMENTUM_RULES = {"rule-1": "rule 1", "rule-2": "rule 2"}
-_FEW = 60
-_TELLING = {
+_MOST_ROWS = 60
+"""With more targets than this, those that are only recorded get no row."""
+_ANSWER_WORDS = {
     "momentum-rule": {answer: f"momentum {name}" for answer, name in MOMENTUM_RULES.items()},
     "bias-correction": {
         "none": "no bias correction",
@@ -63,17 +64,21 @@ class RuleRow:
     matching_runs: str
     """How many test runs with everyday values the rule predicted, as in "28 of 30"; empty if none ran."""
 
+    @property
+    def target_id(self) -> TargetId:
+        return TargetId(self.target, self.environment)
+
 
 def rows(lookup: Lookup) -> list[RuleRow]:
-    """Returns a row for each target. Of very many, those that are only recorded get none unless named."""
+    """Returns a row for each target: SGD first, then other optimizers, schedules, and the unidentified."""
     results, found = lookup.results, []
-    is_few = len(lookup.targets) <= _FEW
+    is_few = len(lookup.targets) <= _MOST_ROWS
     for (name, environment), questions in lookup.targets.items():
         findings = [finding for own in questions.values() for finding in own]
         first = _deciding(findings)
         if is_few or first or name in results.selection or name in results.outlines:
             found.append(_row(lookup, findings, first, lookup.release(name, environment)))
-    return sorted(found, key=_order)
+    return sorted(found, key=lambda row: (_rank(row), row.family, row.target))
 
 
 def _deciding(findings: Sequence[Finding]) -> Finding | None:
@@ -85,9 +90,12 @@ def _deciding(findings: Sequence[Finding]) -> Finding | None:
     return next(iter(answered or asked), None)
 
 
-def _order(row: RuleRow) -> tuple[object, ...]:
-    is_sgd, is_optimizer = row.family == "sgd", bool(row.matching_runs)
-    return not is_sgd, not is_optimizer, not row.family, row.family, row.target
+def _rank(row: RuleRow) -> int:
+    if row.family == "sgd":
+        return 0
+    if row.matching_runs:  # only an optimizer with a rule has test runs
+        return 1
+    return 2 if row.family else 3
 
 
 def _row(lookup: Lookup, findings: Sequence[Finding], first: Finding | None, release: str) -> RuleRow:
@@ -98,9 +106,9 @@ def _row(lookup: Lookup, findings: Sequence[Finding], first: Finding | None, rel
         answers = _answers(first, findings)
         momentum_rule = answers["momentum-rule"].answer if "momentum-rule" in answers else ""
         words = [f"{family} schedule" if first.kind == "shape" else phrases.family(family)]
-        for kind in ["momentum-rule"] if family == "sgd" else _TELLING:
+        for kind in ["momentum-rule"] if family == "sgd" else _ANSWER_WORDS:
             if kind in answers:
-                words.append(_told(answers[kind]))
+                words.append(_answer_words(answers[kind]))
         rule = ", ".join(filter(None, words))
     elif first:
         rule = "could not be loaded" if first.kind == "load" else phrases.outcome(first)
@@ -115,7 +123,9 @@ def _row(lookup: Lookup, findings: Sequence[Finding], first: Finding | None, rel
 
 def _answers(first: Finding, findings: Sequence[Finding]) -> dict[str, Finding]:
     """By kind, the finding on the path and case of `first`. Another dtype may settle an open one."""
-    alongside = [f for f in findings if f.path == first.path and f.case == first.case and f.kind in _TELLING]
+    alongside = [
+        f for f in findings if f.path == first.path and f.case == first.case and f.kind in _ANSWER_WORDS
+    ]
     answers = {finding.kind: finding for finding in alongside if finding.dtype == first.dtype}
     for finding in alongside:
         known = answers.get(finding.kind)
@@ -124,9 +134,9 @@ def _answers(first: Finding, findings: Sequence[Finding]) -> dict[str, Finding]:
     return answers
 
 
-def _told(finding: Finding) -> str:
+def _answer_words(finding: Finding) -> str:
     if finding.status == "identified":
-        return _TELLING[finding.kind].get(finding.answer, "")
+        return _ANSWER_WORDS[finding.kind].get(finding.answer, "")
     if finding.status == "unknown":
         return f"unknown {phrases.subject(finding.kind)}"
     if finding.kind == "momentum-rule" and finding.status == "indistinguishable":
@@ -136,4 +146,4 @@ def _told(finding: Finding) -> str:
 
 def followers(described: Sequence[RuleRow], answer: str) -> list[str]:
     """Returns the targets that follow a momentum rule."""
-    return sorted(summary.grouped((r for r in described if r.momentum_rule == answer), lambda r: r.target))
+    return sorted({row.target for row in described if row.momentum_rule == answer})

@@ -16,11 +16,14 @@ Tone = Literal["good", "warn", "bad", "plain"]
 
 _MOST_TO_CONTRAST = 4
 """Someone who names no more targets than this wants to know how they differ."""
-_MOST_OUTLINES, _MOST_GROUPS = 3, 6
+_MOST_OUTLINES = 3
+_MOST_GROUPS = 6
 
 
 @dataclass(frozen=True)
 class Banner:
+    """The verdict, in a word and in a sentence."""
+
     tone: Tone
     word: str
     headline: str
@@ -52,6 +55,7 @@ class Story:
     moved: list[str]
     covered: str
     """What a comparison covered, or which laws held in a run."""
+    not_checked: list[str]
     rules: list[rules.RuleRow]
     sections: list[Section]
     accept: str
@@ -63,22 +67,35 @@ def tell(results: Results, comparison: Comparison | None = None) -> Story:
     lookup = Lookup(results, most=0)
     described = rules.rows(lookup)
     unfinished = Section("Could not finish", "bad", [Item(problem) for problem in results.problems])
+    moved: list[str] = []
+    accept = ""
     if comparison:
         moved, others = summary.compared_releases(comparison)
         versions, covered, sections = moved + others, comparison.covered, _of_comparison(comparison)
-        accept = comparison.accept if comparison.exit_status == 1 and not results.problems else ""
+        if comparison.exit_status == 1 and not results.problems:
+            accept = comparison.accept
     else:
-        versions, sections = summary.releases(results), _of_run(lookup, described)
-        moved, covered, accept = [], _laws_that_hold(lookup), ""
-    shown = [section for section in (unfinished, *sections) if section.items]
-    return Story(verdict(results, comparison, described), versions, moved, covered, described, shown, accept)
+        versions, covered, sections = (
+            summary.releases(results),
+            _laws_that_hold(lookup),
+            _of_run(lookup, described),
+        )
+    return Story(
+        verdict=_verdict(results, comparison, described),
+        versions=versions,
+        moved=moved,
+        covered=covered,
+        not_checked=comparison.not_covered if comparison else [item.title for item in _not_checked(results)],
+        rules=described,
+        sections=[section for section in (unfinished, *sections) if section.items],
+        accept=accept,
+    )
 
 
-def verdict(results: Results, comparison: Comparison | None, described: Sequence[rules.RuleRow]) -> Banner:
-    """Returns the answer in a word and in a sentence."""
+def _verdict(results: Results, comparison: Comparison | None, described: Sequence[rules.RuleRow]) -> Banner:
     if comparison:
         return _comparison_verdict(comparison)
-    if not results.findings:
+    if not _measured(results):
         return Banner("bad", "Incomplete", "Nothing was measured.")
     upgrades = [upgrade for upgrade in results.upgrades if upgrade.causes]
     if upgrades:
@@ -135,17 +152,22 @@ def _run_headline(results: Results, described: Sequence[rules.RuleRow]) -> str:
         parts.append(f"{len(results.concerns)} things need attention")
     elif results.concerns:
         parts.append("1 thing needs attention")
-    else:
-        parts.append("nothing needs attention among those" if results.problems else "nothing needs attention")
-    total = summary.count(len({finding.target for finding in results.findings}), "target")
-    return f"Measured {total}: {'; '.join(parts)}."
+    elif not results.problems:
+        parts.append("nothing needs attention")
+    total = summary.count(len(_measured(results)), "target")
+    return f"Measured {total}: {'; '.join(parts)}." if parts else f"Measured {total}."
+
+
+def _measured(results: Results) -> set[str]:
+    """The targets of which more is known than that they do not load."""
+    return {finding.target for finding in results.findings if finding.kind != "load"}
 
 
 def _laws_that_hold(lookup: Lookup) -> str:
     tried = (f for f in lookup.results.findings if f.kind == LAW and f.status in ("identified", "error"))
     by_law = summary.grouped(tried, lambda finding: finding.case.name)
-    held = sorted(law for law, findings in by_law.items() if not any(map(lookup.is_fault, findings)))
-    return f"Laws that held wherever they could be tried: {', '.join(held)}." if held else ""
+    held = sorted(phrases.law(law) for law, own in by_law.items() if not any(map(lookup.is_fault, own)))
+    return f"Consistency laws that held wherever they could be tried: {', '.join(held)}." if held else ""
 
 
 def _named(targets: Iterable[str]) -> str:
@@ -189,10 +211,12 @@ def _item(cause: Cause) -> Item:
 def _of_comparison(comparison: Comparison) -> list[Section]:
     changes = [_item(cause) for cause in comparison.failures]
     concerns = [Item(cause.title, [], _targets(cause)) for cause in comparison.new.concerns]
+    if comparison.accepted:
+        first = Section("Accepted", "warn", changes)
+    else:
+        first = Section("Changed", "bad", changes, fails=comparison.exit_status == 1)
     return [
-        Section("Accepted", "warn", changes)
-        if comparison.accepted
-        else Section("Changed", "bad", changes, fails=comparison.exit_status == 1),
+        first,
         Section("Waived", "plain", [_item(cause) for cause in comparison.waived]),
         Section("Waivers that match nothing", "warn", [Item(waiver) for waiver in comparison.stale_waivers]),
         Section("Not checked", "warn", [Item(part) for part in comparison.not_covered]),
@@ -207,19 +231,22 @@ def _of_run(lookup: Lookup, described: Sequence[rules.RuleRow]) -> list[Section]
         Section(f"Changed with {upgrade_title(results, upgrade)}", "warn", list(map(_item, upgrade.causes)))
         for upgrade in results.upgrades
     ]
-    not_checked = [
-        Item(f"{target}: {part}", [], frozenset([target]))
-        for target, outline in results.outlines.items()
-        for part in outline.not_checked
-    ]
     outlines = [_outline(target, outline) for target, outline in results.outlines.items()]
     is_contrast = len(results.environments) == 1 and 1 < len(described) <= _MOST_TO_CONTRAST
     return [
         *upgrades,
         Section("Needs attention", "warn", [_item(cause) for cause in results.concerns]),
-        Section("Not checked", "warn", not_checked),
+        Section("Not checked", "warn", _not_checked(results)),
         Section("What it sets up", "plain", outlines if len(outlines) <= _MOST_OUTLINES else []),
         Section("Where they differ", "plain", list(_contrasts(lookup)) if is_contrast else []),
+    ]
+
+
+def _not_checked(results: Results) -> list[Item]:
+    return [
+        Item(f"{target}: {part}", [], frozenset([target]))
+        for target, outline in results.outlines.items()
+        for part in outline.not_checked
     ]
 
 

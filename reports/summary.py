@@ -70,7 +70,8 @@ def versions(results: Results) -> str:
 
 def moves(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     """Returns each package that both sides have in different versions, as in "optax 0.2.3 → 0.2.4"."""
-    both = sorted(old.keys() & new.keys(), key=lambda name: (name == "numpy", name))
+    both = sorted(old.keys() & new.keys())
+    both.sort(key=lambda name: name == "numpy")  # last, as the least likely cause
     return [f"{name} {old[name]} → {new[name]}" for name in both if old[name] != new[name]]
 
 

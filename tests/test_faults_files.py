@@ -62,7 +62,7 @@ def test_two_runs_that_share_a_folder_leave_the_files_of_one(project):
 
 
 def test_paths_with_spaces_colons_and_other_letters(project):
-    odd = "mój kod 训练" + ": v2" * (os.name == "posix")
+    odd = "mój kod 训练: v2" if os.name == "posix" else "mój kod 训练"
     project.write(f"{odd}/réglé.py", CLASS)
     places = ["--baseline", f"{odd}/base line.json", "--out", f"{odd}/out put"]
     project.run(0, "check", "--update", f"{odd}/réglé.py:Mine", *places)
@@ -160,7 +160,7 @@ def test_a_matlab_file_without_octave(project):
 
 
 def test_a_matlab_file_finds_its_neighbour_in_an_odd_folder(project):
-    odd = "mój kod" + ": v2" * (os.name == "posix")
+    odd = "mój kod: v2" if os.name == "posix" else "mój kod"
     project.write(
         f"{odd}/sgd.m", "function model = sgd(prob, prob_v, param, model, net)\nneighbour();\nend\n"
     )

@@ -261,7 +261,7 @@ def test_report_merges_by_version(project):
 @pytest.mark.parametrize(
     ("edits", "check"),
     [
-        ({"setattr(self.optimizer, option, value)": "pass"}, "sets the rate before each step"),
+        ({"setattr(self.optimizer, option, value)": "pass"}, "sets the learning rate before each step"),
         ({"return self.params": "return self.params[::-1]"}, "keeps several tensors in order"),
         ({"tensor.astype(self.scenario.dtype)": 'tensor.astype("float32")'}, "computes in float64"),
     ],

@@ -10,7 +10,8 @@ import pytest
 import optconform
 from optconform.errors import BadInput
 from optconform.recording import laws_causes
-from optconform.reports import files
+from optconform.recording.laws import LAWS
+from optconform.reports import files, phrases
 from optconform.reports.lookup import Lookup
 from optconform.reports.repro import laws
 
@@ -221,6 +222,11 @@ def test_nan_comes_first_and_one_behaviour_is_one_item(results):
     (in_float16,) = [cause for cause in causes if cause.findings[0].dtype == "float16"]
     assert {finding.target for finding in in_float16.findings} == set(LIVE[:2])
     assert all(cause.advice for cause in causes)
+    assert "Only float16 parameters" in in_float16.affects
+
+
+def test_each_law_has_a_title_in_reports():
+    assert all(phrases.law(name) != name for name in LAWS)
 
 
 def test_each_script_shows_its_fault_and_not_in_a_sound_optimizer(results):

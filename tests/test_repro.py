@@ -173,7 +173,7 @@ def test_a_name_never_becomes_code(lookup, place):
     results.scenarios[finding.scenario]["options"] = {names["option"]: names["value"]}
     arguments = Lookup(results), replace(finding, target=target, kind=names["trait"]), finding.gap, hostile
     if place in ("class", "option"):
-        with pytest.raises(scripts.Inexpressible, match="cannot spell"):
+        with pytest.raises(scripts.Inexpressible, match="not a Python identifier"):
             scripts.script(*arguments)
     else:
         called = {

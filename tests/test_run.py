@@ -77,6 +77,11 @@ def test_assert_follows(handwritten):
         optconform.assert_follows(handwritten.Tutorial, momentum_rule="2")
 
 
+def test_a_path_that_does_not_exist_is_refused():
+    with pytest.raises(BadInput, match="Choose from: compile, cuda"):
+        optconform.run("torch.optim.SGD", paths="gpu")
+
+
 def test_assert_follows_raises_where_nothing_loads(repository, tmp_path, monkeypatch):
     site = shutil.copytree(repository / "tests" / "plugin", tmp_path / "site")
     adapter = site / "toy_adapter.py"

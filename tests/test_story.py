@@ -107,6 +107,18 @@ def test_a_run_that_never_started_says_why():
         assert "Nothing was measured." in text and "There is no file a.py." in text
 
 
+def test_a_target_that_did_not_load_is_not_counted_as_measured():
+    unloaded = found("load", "", "a.py:B", status="error", failure="raises")
+    assert "Nothing was measured." in printed(run(unloaded, problems=["no module"]))
+    text = printed(run(unloaded, found("family", "sgd"), problems=["no module"]))
+    assert "The run is incomplete. Measured 1 target." in text
+
+
+def test_an_event_with_the_value_1_keeps_it():
+    case = Case(events={"resume-at": 1, "late": True})
+    assert phrases.circumstances(found("recording", "", case=case)) == "resume at: 1, late"
+
+
 def test_the_table_fits_and_has_no_blank_rule():
     long = "tf.keras.optimizers.schedules.PiecewiseConstantDecay"
     results = run(

@@ -51,7 +51,7 @@ class _ToStandardError(logging.Handler):
 def _replace_old_verdict(problem: str) -> None:
     """Keeps an earlier run's files in `--out` from passing for those of a run that ended in an error."""
     command = commands.commands.get(sys.argv[1]) if len(sys.argv) > 1 else None
-    if command not in (gating.run, gating.check, gating.diff, gating.report):
+    if command not in (gating.run, gating.check, gating.diff, gating.report, bisecting.bisect):
         return
     asked = command.make_context(None, sys.argv[2:], resilient_parsing=True, ignore_unknown_options=True)
     out = Path(asked.params.get("out") or DEFAULT_OUT)
@@ -84,13 +84,9 @@ def main() -> None:
         click.echo("Interrupted before the run was complete.", err=True)
         _replace_old_verdict("It was interrupted before the run was complete.")
         status = 130
-    except (BadInput, CannotMeasure) as error:
+    except (BadInput, CannotMeasure, OSError) as error:
         warn(f"Error: {error}")
         _replace_old_verdict(str(error))
-        status = error.exit_status
-    except OSError as error:
-        warn(f"Error: {error}")
-        _replace_old_verdict(str(error))
-        status = CannotMeasure.exit_status
+        status = BadInput.exit_status if isinstance(error, BadInput) else CannotMeasure.exit_status
     gc.freeze()  # or Python would search them all for garbage on its way out
     sys.exit(status)

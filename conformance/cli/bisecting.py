@@ -24,7 +24,7 @@ def bisect(targets: tuple[str, ...], package: str, good: str, bad: str, out: Pat
     with measuring(**options) as settings:
         found = bisection.bisect(targets, package, good, bad, settings, say)
     say("")
-    finish(out, found.comparison.new, found.comparison, 1)
+    status = finish(out, found.comparison.new, found.comparison, 0)
     if found.untested:
         suspects = ", ".join(found.untested)
         say(f"\nThe change came after {package} {found.last_good}, and is there in {found.first_bad}.")
@@ -32,4 +32,4 @@ def bisect(targets: tuple[str, ...], package: str, good: str, bad: str, out: Pat
         return 3
     say(f"\nThe first release that changed is {package} {found.first_bad}. To keep the old behaviour, pin:")
     say(f"    {package}<={found.last_good}")
-    return 0
+    return status

@@ -30,7 +30,13 @@ def run(targets: tuple[str, ...], out: Path, **options: Any) -> int:
 
 @click.command()
 @each(MEASURING)
-@click.option("--baseline", type=FILE, default="optconform-baseline.json", show_default=True)
+@click.option(
+    "--baseline",
+    type=FILE,
+    default="optconform-baseline.json",
+    show_default=True,
+    help="The stored behaviour to compare with.",
+)
 @click.option("--update", is_flag=True, help="Write the baseline, accepting every change that is not waived.")
 @click.option(
     "--drop", multiple=True, metavar="TARGET", help="Take a target out of the baseline. Repeatable."
@@ -45,7 +51,7 @@ def check(
     waivers: Path | None,
     **options: Any,
 ) -> int:
-    """Fail if a TARGET behaves otherwise than in the baseline. With none, take those that it chose."""
+    """Fail if a TARGET has changed since the baseline. With no TARGET, check all that the baseline has."""
     from optconform import output
     from optconform.gate import check as gate
 

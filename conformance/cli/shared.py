@@ -1,7 +1,6 @@
 """The options and the printing that the commands share."""
 
 import contextlib
-import functools
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from optconform.adapters.paths import ON_REQUEST
 from optconform.errors import CannotMeasure
 from optconform.reports import wrapping
 from optconform.reports.masking import mask
@@ -33,7 +33,7 @@ OUT = click.option(
 WAIVERS = click.option(
     "--waivers",
     type=FILE,
-    help="Changes to let through.  [default: optconform-waivers.toml by the baseline]",
+    help="A TOML file of changes to let through.  [default: optconform-waivers.toml beside the baseline]",
 )
 ENVIRONMENT = [
     click.option("--python", metavar="EXE", help="Measure this interpreter, which need not have optconform."),
@@ -42,14 +42,14 @@ ENVIRONMENT = [
         "requirements",
         multiple=True,
         metavar="REQUIREMENT",
-        help="Measure with this installed in a cached throwaway layer. Repeatable.",
+        help="Try this release, such as 'torch==2.9.0', without changing your environment. Repeatable.",
     ),
     click.option(
         "--timeout",
         type=click.FloatRange(0, 86400, min_open=True),
         default=30.0,
         metavar="SECONDS",
-        help="How long one short scenario may take.  [default: 30]",
+        help="How long one short test run may take before it counts as hung.  [default: 30]",
     ),
     click.option("--verbose", is_flag=True, help="Show what the frameworks and your code print."),
 ]
@@ -60,33 +60,40 @@ MEASURING = [
         "--path",
         "paths",
         multiple=True,
-        type=click.Choice(["compile", "cuda"]),
+        type=click.Choice(ON_REQUEST),
         help="Also measure torch.compile, or CUDA. Repeatable.",
     ),
     click.option(
         "--steps",
         type=click.IntRange(1, 10_000_000),
-        callback=lambda _, __, value: value or 0,
         metavar="N",
-        help="The updates in a recipe's run, where it does not state them. A baseline keeps it.",
+        help="The number of optimizer steps in training, if your code does not state it.",
     ),
     click.option(
         "--steps-per-epoch",
         type=click.IntRange(1, 10_000_000),
-        callback=lambda _, __, value: value or 0,
         metavar="N",
-        help="The updates in an epoch, where a recipe does not show them. A baseline keeps it.",
+        help="The number of optimizer steps in an epoch, if your code does not state it.",
     ),
     OUT,
 ]
 
 
 def each(options: list[Any]) -> Callable[[Any], Any]:
-    return lambda command: functools.reduce(lambda f, option: option(f), reversed(options), command)
+    """Returns a decorator that gives a command all of these options, in order."""
+
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 @contextlib.contextmanager
-def measuring(**options: Any) -> Iterator["Settings"]:
+def measuring(
+    steps: int | None = None, steps_per_epoch: int | None = None, **options: Any
+) -> Iterator["Settings"]:
     """The settings for a measurement, whose progress shows on standard error."""
     from rich.console import Console
     from rich.text import Text
@@ -108,7 +115,14 @@ def measuring(**options: Any) -> Iterator["Settings"]:
             if status or options["verbose"]:  # in a log, a line for each target would bury the answer
                 progress(f"Measuring {name}")
 
-        yield Settings(progress=progress, on_target=on_target, idle=output.warm, **options)
+        yield Settings(
+            progress=progress,
+            on_target=on_target,
+            idle=output.warm,
+            steps=steps or 0,
+            steps_per_epoch=steps_per_epoch or 0,
+            **options,
+        )
 
 
 @contextlib.contextmanager

@@ -29,13 +29,16 @@ class Variation:
     when: str
     """The circumstance, to start a sentence with."""
     compared_with: str
+    """The first run, to follow "updates differ from those"."""
+    affects: str
+    """Whose training it reaches."""
     advice: str
     fields: Mapping[str, Any] = field(default_factory=dict)
     """The fields of the second run's scenario."""
     needs: str = ""
     """An item of `Info.events`, or an option, that the target must have."""
     may_refuse: bool = False
-    """Whether raising an error is a fair answer, because nothing promises that this is accepted."""
+    """Whether an error breaks no law, because nothing promises that this input is accepted."""
     same_arithmetic: bool = False
     """Whether both runs round alike, so that even half precision leaves no room for a difference."""
 
@@ -46,13 +49,15 @@ _VARIATIONS = [
         "zero-gradient",
         "with a zero gradient and the default options",
         "",
+        "Parameters whose gradient can be exactly zero, such as unused rows of an embedding",
         "Give it a larger ε if it has one, and keep unused parameters out of the step.",
     ),
     Variation(
         "resume",
         "resumed",
         "after resuming from a checkpoint",
-        "an uninterrupted run",
+        "of an uninterrupted run",
+        "Runs that are resumed",
         "Save it in another way, or also save and restore what it keeps outside its state.",
         same_arithmetic=True,
     ),
@@ -61,6 +66,7 @@ _VARIATIONS = [
         "refilled",
         "with `zero_grad(set_to_none=False)`, or gradients that are refilled in place",
         "with fresh gradients",
+        "Loops that keep their gradient tensors from step to step",
         "Use `zero_grad(set_to_none=True)`, and leave DDP's `gradient_as_bucket_view` off.",
         {"refill": True},
         "refill",
@@ -71,6 +77,7 @@ _VARIATIONS = [
         "parameters",
         "with parameters that are transposed or `channels_last`",
         "with contiguous ones",
+        "Models whose parameters are not contiguous",
         "Keep the parameters contiguous.",
         {"layout": "parameters"},
         "layout",
@@ -78,8 +85,9 @@ _VARIATIONS = [
     Variation(
         "layout",
         "gradients",
-        "with a gradient that is laid out otherwise than its parameter",
-        "with a contiguous one",
+        "when a gradient's strides differ from its parameter's",
+        "with matching strides",
+        "Code that assigns `p.grad` itself",
         "Where you assign a gradient yourself, write `p.grad = torch.empty_like(p).copy_(gradient)`.",
         {"layout": "gradients"},
         "layout",
@@ -89,6 +97,7 @@ _VARIATIONS = [
         "state",
         "when a checkpoint is resumed in `channels_last`",
         "in the layout that it was saved in",
+        "Runs that change the memory format when they resume",
         "Resume in the layout that was saved, or convert each state tensor to its parameter's layout.",
         {"layout": "state"},
         "layout",
@@ -98,6 +107,7 @@ _VARIATIONS = [
         "own-options",
         "with parameter groups that have options of their own",
         "with separate optimizers",
+        "Parameter groups with different options",
         "Give such a group an optimizer of its own.",
         needs="own_groups",
         may_refuse=True,
@@ -107,6 +117,7 @@ _VARIATIONS = [
         "own-dtypes",
         "with parameters of several dtypes",
         "with separate optimizers",
+        "Models that mix dtypes in one optimizer",
         "Keep every parameter in float32, or give each dtype an optimizer of its own.",
         needs="dtypes",
         may_refuse=True,
@@ -116,6 +127,7 @@ _VARIATIONS = [
         "maximize",
         "with `maximize=True`",
         "with the negated gradient",
+        "Runs that maximize",
         "Negate the loss, and leave `maximize` off.",
         needs="maximize",
         may_refuse=True,
@@ -125,6 +137,7 @@ _VARIATIONS = [
         "tensor-rate",
         "with a tensor as the learning rate",
         "with a float",
+        "Runs whose learning rate is a tensor, as is usual under `torch.compile`",
         "Give the learning rate as a float.",
         {"tensor_lr": True},
         "tensor_lr",
@@ -135,6 +148,7 @@ _VARIATIONS = [
         "complex",
         "with complex parameters",
         "with their real and imaginary parts",
+        "Models with complex parameters",
         "Keep such a parameter real, with a last axis of 2, and use `torch.view_as_complex` in the model.",
         {"complex": True},
         "complex",

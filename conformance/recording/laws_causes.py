@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from optconform.adapters import paths
 from optconform.reports import summary
@@ -14,8 +14,9 @@ from optconform.reports.model import Results, Target
 
 from .laws import BROKEN, LAWS, VARIATIONS
 
-_LOUD = 0.01
-"""The size by which a law that is broken by raising is sorted. No run goes wrong unnoticed."""
+_Symptom = Literal["raises", "nan", "frozen", "differs"]
+_SIZES: dict[_Symptom, float] = {"nan": math.inf, "frozen": 1.0, "raises": 0.01}
+"""As `Cause.size`, where it is not measured. An exception ranks low, because nobody can overlook it."""
 _RESUMED_BY = {"state_dict": "`load_state_dict`", "last_epoch": "`last_epoch`", "deepcopy": "`copy.deepcopy`"}
 _RESUME_ADVICE = {
     "last_epoch": "Resume with the scheduler's `load_state_dict`, and not with `last_epoch`.",
@@ -35,7 +36,8 @@ class _Behaviour(NamedTuple):
     law: str
     variations: tuple[str, ...]
     method: str
-    symptom: str
+    """How the run was resumed."""
+    symptom: _Symptom
     dtype: str
     only_on: tuple[str, ...]
     """The paths, unless it is broken on the default one, or on all."""
@@ -52,18 +54,25 @@ def causes(results: Results) -> list[Cause]:
 
     items: dict[_Behaviour, list[Finding]] = defaultdict(list)
     for (environment, name, law, dtype), on_paths in by_question.items():
-        in_float32 = by_question.get((environment, name, law, "float32"), [])
-        explained = {f.path for f in in_float32 if f.answer == BROKEN} if dtype != "float32" else set()
-        broken = [f for f in on_paths if f.answer == BROKEN and f.path not in explained]
-        # An ε that the dtype cannot hold is one behaviour, although some kernels compute in a wider type.
-        where = {finding.path for finding in broken}
-        as_one = dtype == "float16" or "default" in where or where == measured_on[environment, name]
-        only_on = () if as_one else tuple(finding.path for finding in broken)
+        broken = [finding for finding in on_paths if finding.answer == BROKEN]
+        if dtype != "float32":  # what is broken in float32 too has its item there
+            in_float32 = by_question.get((environment, name, law, "float32"), [])
+            explained = {finding.path for finding in in_float32 if finding.answer == BROKEN}
+            broken = [finding for finding in broken if finding.path not in explained]
         if broken:
             target = results.targets.get(name) or Target("optimizer", "")
-            items[_behaviour(broken[0], target, only_on)] += broken
+            items[_behaviour(broken[0], target, _only_on(broken, measured_on[environment, name]))] += broken
     found = [_cause(behaviour, findings) for behaviour, findings in items.items()]
     return sorted(found, key=lambda cause: (-cause.size, cause.title))
+
+
+def _only_on(broken: Sequence[Finding], measured_on: set[str]) -> tuple[str, ...]:
+    """The paths to which these findings are confined; empty if the path is not what matters."""
+    names = tuple(finding.path for finding in broken)
+    # An ε that the dtype cannot hold is one behaviour, although some kernels compute in a wider type.
+    if broken[0].dtype == "float16" or "default" in names or set(names) == measured_on:
+        return ()
+    return names
 
 
 def _behaviour(finding: Finding, target: Target, only_on: tuple[str, ...]) -> _Behaviour:
@@ -81,7 +90,7 @@ def _variations(findings: Sequence[Finding]) -> tuple[str, ...]:
     return tuple(name for name in dict.fromkeys(named) if name in VARIATIONS)
 
 
-def _symptom(finding: Finding) -> str:
+def _symptom(finding: Finding) -> _Symptom:
     gap = finding.gap
     if finding.failure or gap is None:
         return "raises"
@@ -94,12 +103,13 @@ def _symptom(finding: Finding) -> str:
 
 def _size(finding: Finding) -> float:
     """As `Cause.size`."""
-    sizes = {"nan": math.inf, "frozen": 1.0, "raises": _LOUD}
-    return sizes.get(_symptom(finding), _share(finding))
+    return _SIZES.get(_symptom(finding), _share(finding))
 
 
 def _share(finding: Finding) -> float:
-    return finding.gap.share or 0.0 if finding.gap else 0.0
+    if finding.gap and finding.gap.share:
+        return finding.gap.share
+    return 0.0
 
 
 def _effect(behaviour: _Behaviour, findings: Sequence[Finding]) -> str:
@@ -110,13 +120,13 @@ def _effect(behaviour: _Behaviour, findings: Sequence[Finding]) -> str:
         return "the learning rate is not finite" if is_schedule else "parameters become NaN or infinite"
     if behaviour.symptom == "frozen":
         return "the learning rate stops changing" if is_schedule else "parameters stop moving"
+    other = VARIATIONS[behaviour.variations[0]].compared_with if behaviour.variations else "of the other run"
+    effect = f"{'learning rates' if is_schedule else 'updates'} differ from those {other}"
     percent = 100 * max(map(_share, findings))
+    if not percent:  # the other run does not move, so there is nothing to take a share of
+        return effect
     share = f"{percent:,.0f}%" if percent >= 10 else f"{percent:.2g}%"
-    other = VARIATIONS[behaviour.variations[0]].compared_with if behaviour.variations else "otherwise"
-    other = f"those of {other}" if behaviour.law == "resume" else f"those {other}"
-    if is_schedule:
-        return f"learning rates differ from {other} by up to {share} of the peak"
-    return f"updates differ from {other} by up to {share}"
+    return f"{effect} by up to {share} of the peak" if is_schedule else f"{effect} by up to {share}"
 
 
 def _when(behaviour: _Behaviour) -> str:
@@ -148,6 +158,15 @@ def _what_it_needs(finding: Finding) -> str:
     return f"{finding.target} only with {needed}." if needed else ""
 
 
+def _affects(behaviour: _Behaviour, findings: Sequence[Finding]) -> str:
+    who = [f"{VARIATIONS[name].affects}." for name in behaviour.variations]
+    if behaviour.dtype != "float32":
+        who.append(f"Only {behaviour.dtype} parameters: mixed precision keeps them in float32.")
+    needs = dict.fromkeys(map(_what_it_needs, findings))
+    sentences = [*who, *needs, paths.notes(behaviour.only_on), f"This breaks the law `{behaviour.law}`."]
+    return " ".join(filter(None, sentences))
+
+
 def _cause(behaviour: _Behaviour, findings: list[Finding]) -> Cause:
     findings = sorted(findings, key=lambda finding: (-_size(finding), -_share(finding), finding.target))
     changes = []
@@ -156,13 +175,11 @@ def _cause(behaviour: _Behaviour, findings: list[Finding]) -> Cause:
         sentence = f"{_when(behaviour._replace(variations=_variations([finding])))}, {effect}"
         changes.append(Change("amiss", None, finding, sentence, finding.gap, effect, _size(finding)))
     behaviour = behaviour._replace(variations=_variations(findings))
-    needs = " ".join(dict.fromkeys(filter(None, map(_what_it_needs, findings))))
-    unchosen = paths.notes(behaviour.only_on)
     return Cause(
         who=summary.few(finding.target for finding in findings),
         what=f"{_when(behaviour)}, {_effect(behaviour, findings)}",
         changes=changes,
         size=changes[0].size,
-        affects=" ".join(filter(None, [f"Runs that do this (law `{behaviour.law}`).", needs, unchosen])),
+        affects=_affects(behaviour, findings),
         advice=_advice(behaviour),
     )

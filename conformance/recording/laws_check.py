@@ -35,35 +35,36 @@ def check(subject: Subject, notes: Notes) -> None:
 
 class _PathCheck:
     def __init__(self, player: Player, path: Path, notes: Notes) -> None:
-        self.player, self.path, self.notes, self.info = player, path, notes, player.subject.info
+        self.player, self.path, self.notes = player, path, notes
+        self.info = player.subject.info
         self.is_brief = path.slow or path.traced
-        self.first_method = replace(self.info, resumes=self.info.resumes[:1])
+        self.info_with_one_resume = replace(self.info, resumes=self.info.resumes[:1])
         self.usual = laws_pairs.usual_options(self.info)
 
     def run(self) -> None:
         size = self.find_start()
         if size is None:
             return
-        is_optimizer = self.info.kind == "optimizer"
         featured = self.with_features(size)
-        for law in ["resume", "maximize"] if self.is_brief else LAWS:
-            if law != "finite":
-                variations = [variation for variation in VARIATIONS.values() if variation.law == law]
-                self.note([ruling for each in variations for ruling in self.rulings(each, size, featured)])
-        if is_optimizer and not self.path.traced and (self.player.subject.is_own or not self.path.slow):
+        laws = ["resume", "maximize"] if self.is_brief else [law for law in LAWS if law != "finite"]
+        for law in laws:
+            variations = [variation for variation in VARIATIONS.values() if variation.law == law]
+            self.note([ruling for each in variations for ruling in self.rulings(each, size, featured)])
+        if self.info.kind != "optimizer":
+            return
+        if not self.path.traced and (self.player.subject.is_own or not self.path.slow):
             self.note(self.in_half_precision(laws_pairs.in_half_precision(size)))
-        for dtype in (
-            ("float32", "float16", *(() if self.is_brief else ("bfloat16",))) if is_optimizer else ()
-        ):
+        dtypes = ["float32", "float16"] if self.is_brief else ["float32", "float16", "bfloat16"]
+        for dtype in dtypes:
             self.note([self.finite(size, dtype)])
 
     def find_start(self) -> Size | None:
         """Settles on options and tensors that the target takes. If there are none, notes why."""
         required = options.required(self.info)
-        own_rate = {name: value for name, value in self.usual.items() if name != self.info.rate}
-        for given in (self.usual, {**required, **own_rate}, required):
+        without_rate = {name: value for name, value in self.usual.items() if name != self.info.rate}
+        for given in (self.usual, {**required, **without_rate}, required):
             for size in self.sizes():
-                if self.plays(size, given):
+                if self.accepts(size, given):
                     self.usual = given
                     return size
         plain = self.plain(self.sizes()[0], required)
@@ -90,14 +91,14 @@ class _PathCheck:
     def plain(self, size: Size, given: dict[str, Any], dtype: str = "float32") -> Scenario:
         return laws_pairs.scenario(self.info, self.path, size, given, dtype)
 
-    def plays(self, size: Size, given: dict[str, Any]) -> bool:
+    def accepts(self, size: Size, given: dict[str, Any]) -> bool:
         plain = self.plain(size, given)
         if not self.is_brief and self.info.kind == "optimizer" and not self.player.played:
             # Watching is slow, so only this one step says whether the target computes in half precision.
-            self.finite_rows(replace(plain, gradients=plain.gradients[:1], watch=True))
-        return self.finite_rows(plain)
+            self.stays_finite(replace(plain, gradients=plain.gradients[:1], watch=True))
+        return self.stays_finite(plain)
 
-    def finite_rows(self, scenario: Scenario) -> bool:
+    def stays_finite(self, scenario: Scenario) -> bool:
         try:
             return bool(np.isfinite(self.player.rows(scenario)).all())
         except Failed:
@@ -107,20 +108,24 @@ class _PathCheck:
         """The usual options, with as many features on as the target takes together."""
         features = laws_pairs.features(self.info, self.path)
         everything = {name: value for feature in features for name, value in feature.items()}
-        if self.plays(size, {**everything, **self.usual}):
+        if self.accepts(size, {**everything, **self.usual}):
             return {**everything, **self.usual}
         chosen = self.usual
         for feature in features:
-            if self.plays(size, {**feature, **chosen}):
+            if self.accepts(size, {**feature, **chosen}):
                 chosen = {**feature, **chosen}
         return chosen
 
     def rulings(self, variation: Variation, size: Size, featured: dict[str, Any]) -> list[Ruling]:
         """One variation's rulings, up to the first that is broken."""
         found = []
-        option_sets = [featured] if self.is_brief else [self.usual, featured]
-        # That has a pair for each option already.
-        for given in option_sets[:1] if variation.name == "own-options" else option_sets:
+        if self.is_brief:
+            option_sets = [featured]
+        elif variation.name == "own-options":  # it has a pair for each option already
+            option_sets = [self.usual]
+        else:
+            option_sets = [self.usual, featured]
+        for given in option_sets:
             for ruling in self.each_ruling(variation, size, given, every_method=given == featured):
                 if ruling.outcome == BROKEN:
                     return [self.simplest(ruling, size, given)]
@@ -132,11 +137,12 @@ class _PathCheck:
     ) -> Iterator[Ruling]:
         plain = self.plain(size, given)
         # Saving through a file is slow, and one run with every feature on shows what it leaves out.
-        info = self.info if every_method or not plain.gradients.size else self.first_method
+        info = self.info if every_method or not plain.gradients.size else self.info_with_one_resume
         for pair in laws_pairs.pairs(variation, info, plain, size):
-            ruling = self.player.rule(pair)
-            design = self.design(pair, plain) if ruling.outcome == BROKEN else ""
-            yield Ruling(pair, "refused", reason=design) if design else ruling
+            ruling = self.player.judge(pair)
+            if ruling.outcome == BROKEN and (reason := self.exemption(pair, plain)):
+                ruling = Ruling(pair, "refused", reason=reason)
+            yield ruling
 
     def simplest(self, ruling: Ruling, size: Size, given: dict[str, Any]) -> Ruling:
         """The same fault, with every option taken away that it does not need."""
@@ -148,41 +154,47 @@ class _PathCheck:
                 ruling, given = simpler, fewer
         return ruling
 
-    def design(self, pair: Pair, plain: Scenario) -> str:
-        """Why the law does not apply to this algorithm, if it does not."""
+    def exemption(self, pair: Pair, plain: Scenario) -> str:
+        """Why the algorithm is not meant to keep this law; empty if it is."""
+        if self.info.kind == "optimizer" and pair.variation.law == "groups":
+            return self.exemption_from_groups(pair, plain)
+        if self.info.kind == "optimizer" and pair.variation.law == "complex":
+            return self.exemption_from_complex(pair)
+        return ""
 
-        def agree(first: Sequence[Scenario], second: Scenario) -> bool:
-            return self.player.rule(Pair(pair.variation, first, second)).outcome == HOLDS
+    def agree(self, pair: Pair, first: Sequence[Scenario], second: Scenario) -> bool:
+        """Whether two other runs take the same steps, by the standard of this pair."""
+        return self.player.judge(Pair(pair.variation, first, second)).outcome == HOLDS
 
-        if self.info.kind == "schedule":
-            return ""
+    def exemption_from_groups(self, pair: Pair, plain: Scenario) -> str:
         # One that estimates its own step size starts with tiny steps, and grows them on steady gradients.
-        steady = replace(plain, theta0=0 * plain.theta0, gradients=np.abs(plain.gradients))
-        if pair.variation.law == "groups" and not all(agree(laws_pairs.alone(s), s) for s in (plain, steady)):
-            return "It couples its tensors by design: they train otherwise together than apart."
+        steady = replace(plain, theta0=np.zeros_like(plain.theta0), gradients=np.abs(plain.gradients))
+        if not all(self.agree(pair, laws_pairs.alone(run), run) for run in (plain, steady)):
+            return "It couples its tensors by design: they train differently together and apart."
         groups = pair.varied.own_groups
-        if groups and not agree([plain], pair.varied):
+        if groups and not self.agree(pair, [plain], pair.varied):
             apart = zip(laws_pairs.alone(plain), groups, strict=True)
-            if agree([replace(one, own_groups=[group]) for one, group in apart], pair.varied):
+            if self.agree(pair, [replace(one, own_groups=[group]) for one, group in apart], pair.varied):
                 return "It obeys a group's option, and by design also uses the constructor's value."
-        if pair.variation.law != "complex":
-            return ""
-        parts = pair.plain[0]
-        if not agree([parts], replace(parts, shapes=[[math.prod(shape)] for shape in parts.shapes])):
+        return ""
+
+    def exemption_from_complex(self, pair: Pair) -> str:
+        parts, varied = pair.plain[0], pair.varied
+        flattened = replace(parts, shapes=[[math.prod(shape)] for shape in parts.shapes])
+        if not self.agree(pair, [parts], flattened):
             return "Its steps depend on a tensor's shape, and the real parts have one axis more."
-        varied = pair.varied
-        turned = replace(
-            varied, theta0=laws_pairs.turned(varied.theta0), gradients=laws_pairs.turned(varied.gradients)
+        rotated = replace(
+            varied, theta0=laws_pairs.rotated(varied.theta0), gradients=laws_pairs.rotated(varied.gradients)
         )
-        expected = laws_pairs.turned(self.player.rows(varied))
-        if self.finite_rows(turned) and self.player.close(pair, self.player.rows(turned), expected):
-            return "It takes a complex number by its modulus, by design: turning the inputs turns the steps."
+        expected = laws_pairs.rotated(self.player.rows(varied))
+        if self.stays_finite(rotated) and self.player.close(pair, self.player.rows(rotated), expected):
+            return "It takes a complex number by its modulus, by design: rotating inputs rotates the steps."
         return ""
 
     def in_half_precision(self, size: Size) -> list[Ruling]:
         plain = self.plain(size, self.usual, "bfloat16")
-        pairs = laws_pairs.pairs(VARIATIONS["resumed"], self.first_method, plain, size)
-        return [self.player.rule(pair) for pair in pairs]
+        pairs = laws_pairs.pairs(VARIATIONS["resumed"], self.info_with_one_resume, plain, size)
+        return [self.player.judge(pair) for pair in pairs]
 
     def finite(self, size: Size, dtype: str) -> Ruling:
         """The one law that needs no second run, unless it is broken."""
@@ -195,13 +207,13 @@ class _PathCheck:
         except Failed as failure:
             # If it takes a step in this dtype at all, then it is the defaults that fail.
             epsilons = options.ordinary(self.info, "eps", "epsilon")
-            takes_dtype = self.finite_rows(replace(moving, options={**moving.options, **epsilons}))
+            takes_dtype = self.stays_finite(replace(moving, options={**moving.options, **epsilons}))
             if takes_dtype and failure.stage in ("build", "step"):
                 return Ruling(pair, BROKEN, failure=failure)
             return Ruling(pair, "refused", reason=str(failure))
         if np.isfinite(rows).all():
             return Ruling(pair, HOLDS)
-        if not self.finite_rows(moving):
+        if not self.stays_finite(moving):
             return Ruling(pair, "undecidable", reason="It is not finite with other gradients either.")
         start = np.broadcast_to(pair.varied.theta0, rows.shape)
         return Ruling(pair, BROKEN, Fit(rows, start, np.finfo("float32").max).gap())

@@ -19,7 +19,7 @@ RATE = 0.125
 
 @dataclass(frozen=True)
 class Size:
-    """How much is played."""
+    """The tensors and the length of a run, and the steps at which it is resumed."""
 
     shapes: list[list[int]]
     steps: int
@@ -37,7 +37,6 @@ _HALF_WIDTH = 16
 _COMPLEX_SHAPES = [[2, 2, 2], [2, 2]]
 _STATEFUL = ("amsgrad", "centered", "use_ema", "gradient_accumulation_steps")
 """The options that add to the state, which even a slow path is resumed with."""
-_GROUP_RATES = [0.5, 0.25]
 
 
 def scenario(info: Info, path: Path, size: Size, given: dict[str, Any], dtype: str = "float32") -> Scenario:
@@ -57,10 +56,15 @@ def usual_options(info: Info) -> dict[str, Any]:
 
 def features(info: Info, path: Path) -> list[dict[str, Any]]:
     """The options that turn on another piece of code, each with those that it needs."""
-    flags = [name for name, default in info.options.items() if isinstance(default, bool)]
-    names = dict.fromkeys([*_STATEFUL, *([] if path.slow else flags)])
-    names.pop("maximize", None)  # it has a law of its own
-    return [chosen for name in names if name in (chosen := options.ordinary(info, name))]
+    names = list(_STATEFUL)
+    if not path.slow:
+        names += [name for name, default in info.options.items() if isinstance(default, bool)]
+    found = []
+    for name in dict.fromkeys(names):
+        chosen = options.ordinary(info, name)
+        if name in chosen and name != "maximize":  # that has a law of its own
+            found.append(chosen)
+    return found
 
 
 def pairs(variation: Variation, info: Info, plain: Scenario, size: Size) -> Iterator[Pair]:
@@ -95,7 +99,7 @@ def _resumed(variation: Variation, info: Info, plain: Scenario, size: Size) -> I
         # Every method saves an optimizer's state at once, so one of them is enough to try every point.
         every_point = index == 0 or info.kind == "schedule"
         for point in size.resume_points if every_point else size.resume_points[-1:]:
-            # A method that raises leaves the first to fall back on.
+            # A later method may raise: its users can fall back on the first.
             asked = replace(variation, may_refuse=index > 0)
             yield Pair(asked, [plain], replace(plain, resume=method, resume_at=point))
 
@@ -104,8 +108,8 @@ def _own_options(variation: Variation, info: Info, plain: Scenario) -> Iterator[
     """The second tensor's group gets another value of one option at a time."""
     if info.kind == "schedule":
         # The second group's rates must not depend on what the first group's rate is.
-        alike = replace(plain, own_groups=[{"lr": rate} for rate in _GROUP_RATES[1:] * 2])
-        unlike = replace(plain, own_groups=[{"lr": rate} for rate in _GROUP_RATES])
+        alike = replace(plain, own_groups=[{"lr": 0.25}, {"lr": 0.25}])
+        unlike = replace(plain, own_groups=[{"lr": 0.5}, {"lr": 0.25}])
         yield Pair(variation, [alike], unlike, columns=slice(1, 2))
         return
     now = {**info.options, **plain.options}
@@ -156,6 +160,6 @@ def with_zero_gradient(plain: Scenario) -> Scenario:
     return replace(plain, theta0=theta0, gradients=np.zeros_like(plain.gradients))
 
 
-def turned(rows: np.ndarray) -> np.ndarray:
+def rotated(rows: np.ndarray) -> np.ndarray:
     """Complex numbers, given as their two parts, each multiplied by (3 + 4i)/5."""
     return (np.ascontiguousarray(rows).view(complex) * (0.6 + 0.8j)).view(float)

@@ -21,7 +21,8 @@ _UNITS = 64
 _HALF_UNITS = 8
 """The same for half precision, where 64 would be a quarter of the update."""
 _CONTROLS = 3
-_CLEAR = 30
+"""How often the plain run is repeated, to see how far chance and rounding alone move it."""
+_CLEAR_FACTOR = 30
 """A difference counts only if it is this many times what the controls show."""
 
 Outcome = Literal["holds", "broken", "undecidable", "refused"]
@@ -62,7 +63,7 @@ class Player:
         """A half-precision type that the steps compute in."""
 
     def rows(self, *scenarios: Scenario) -> np.ndarray:
-        """The trajectories, side by side. Raises `Failed`."""
+        """Returns the trajectories, side by side. Raises `Failed`."""
         return np.hstack([self._rows(scenario) for scenario in scenarios])
 
     def _rows(self, scenario: Scenario) -> np.ndarray:
@@ -79,7 +80,7 @@ class Player:
             raise played
         return played
 
-    def rule(self, pair: Pair) -> Ruling:
+    def judge(self, pair: Pair) -> Ruling:
         """Plays the pair and, only if its runs differ, the controls."""
         try:
             expected = self.rows(*pair.plain)
@@ -106,7 +107,7 @@ class Player:
         if pair.varied.dtypes:
             bound = bound + 2 * self._cost_of_dtypes(pair, expected)
         for index in range(1, _CONTROLS + 1):
-            bound = np.maximum(bound, _CLEAR * self._spread(pair, expected, index))
+            bound = np.maximum(bound, _CLEAR_FACTOR * self._spread(pair, expected, index))
             if _within(observed, expected, bound):
                 reason = "Chance or rounding alone moves its steps by as much as the two runs differ."
                 return Ruling(pair, "undecidable", reason=reason)
@@ -127,12 +128,13 @@ class Player:
         """How far rounding can part the runs, at each step and element."""
         unit = self._unit(pair)
         if not pair.varied.gradients.size:
-            return unit * np.maximum.accumulate(np.abs(expected).max(axis=1, keepdims=True)) + 0 * expected
+            peak_so_far = np.maximum.accumulate(np.abs(expected).max(axis=1, keepdims=True))
+            return np.broadcast_to(unit * peak_so_far, expected.shape)
         updates = np.abs(_updates(pair.varied, expected)).max(axis=1, keepdims=True)
         return np.cumsum(unit * updates + 4 * PRECISIONS["float32"].u * np.abs(expected), axis=0)
 
     def _cost_of_dtypes(self, pair: Pair, expected: np.ndarray) -> Any:
-        """How far its own dtype takes each tensor from float32. Among finer tensors it may be spared that."""
+        """How far its dtype takes each tensor from float32, in which a run of mixed dtypes may step it."""
         try:
             return np.abs(expected - self.rows(*(replace(plain, dtype="float32") for plain in pair.plain)))
         except Failed:

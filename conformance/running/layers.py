@@ -46,7 +46,7 @@ class _Package:
 def install(base: Interpreter, requirements: Sequence[str]) -> Path:
     """Returns a folder with just the packages that installing `requirements` would add or replace.
 
-    Each requirement gets the newest release that it allows. The log says which, and what it leaves behind.
+    Each requirement gets the newest release that it allows. The log names each, and any conflict.
     """
     from platformdirs import user_cache_path
 
@@ -116,20 +116,22 @@ def _describe(base: Interpreter, requirements: Sequence[str], layer: Path) -> No
     """Logs the releases that are now in use, and the installed packages that need others."""
     from packaging.utils import canonicalize_name
 
-    laid: dict[str, str] = {
+    in_layer: dict[str, str] = {
         canonicalize_name(package.name): package.version
         for package in importlib.metadata.distributions(path=[str(layer)])
     }
     installed = _packages(base)
-    for name in dict.fromkeys([*_names(requirements), *sorted(laid)]):
+    for name in dict.fromkeys([*_names(requirements), *sorted(in_layer)]):
         before = installed.get(name)
-        if name in laid:
-            _log.info("Using %s %s%s", name, laid[name], f", in place of {before.version}" if before else "")
+        if name in in_layer:
+            _log.info(
+                "Using %s %s%s", name, in_layer[name], f", in place of {before.version}" if before else ""
+            )
         elif before:
             _log.info("Using %s %s, which is installed: no newer release fits", name, before.version)
     for name, package in installed.items():
-        if name not in laid:
-            for unmet in _unmet(package, laid, base.version):
+        if name not in in_layer:
+            for unmet in _unmet(package, in_layer, base.version):
                 hint = "%s %s stays as it is, but needs %s. If your code uses it, add `--with %s`."
                 _log.warning(hint, name, package.version, unmet, name)
 

@@ -60,7 +60,7 @@ class Notes:
         self.add(scenario, question, status, failure=kind, detail=str(failure))
 
     def keep(self, scenario: Scenario) -> str:
-        """Stores a short scenario as `Results.scenarios` describes, and returns its key."""
+        """Stores a short scenario, as `Results.scenarios` describes. Returns its key, if it is stored."""
         if scenario.gradients.size > _SHORT:
             return ""
         given = {}

@@ -30,7 +30,10 @@ def frameworks() -> list[Framework]:
     """The built-in frameworks, then those that other packages add through an entry point."""
     added = []
     for entry in sorted(importlib.metadata.entry_points(group="optconform.adapters"), key=lambda e: e.name):
-        spec = importlib.util.find_spec(entry.module)
+        try:
+            spec = importlib.util.find_spec(entry.module)
+        except ImportError:  # of the package that should hold the module
+            spec = None
         if not spec or not spec.origin:
             raise BadInput(
                 f"The adapter entry point `{entry.name}` names {entry.module}, which is not installed."
@@ -69,6 +72,7 @@ class Host:
 
 
 def is_own(target: str) -> bool:
+    """Whether `target` is in the user's code or in a library, and not a framework's built-in."""
     return ":" in target or target.endswith(".m") or command.is_script(target)
 
 
@@ -100,8 +104,12 @@ def _spelled(target: str) -> str:
 
 
 def reaches(pattern: str, framework: Framework) -> bool:
-    head, prefix = re.split(r"[*?\[]", pattern)[0], framework.prefix + "."
-    return not is_own(pattern) and (head.startswith(prefix) or (head != pattern and prefix.startswith(head)))
+    """Whether `pattern` can match any of the framework's built-in targets."""
+    if is_own(pattern):
+        return False
+    before_wildcard, prefix = re.split(r"[*?\[]", pattern)[0], framework.prefix + "."
+    is_glob = before_wildcard != pattern
+    return before_wildcard.startswith(prefix) or (is_glob and prefix.startswith(before_wildcard))
 
 
 def check_spelling(patterns: Sequence[str], known: Sequence[Framework], remembered: Collection[str]) -> None:
@@ -120,10 +128,16 @@ def check_spelling(patterns: Sequence[str], known: Sequence[Framework], remember
             module, _, last = pattern.rpartition(".")
             if _is_importable(module.partition(".")[0]):
                 raise BadInput(f"No target matches {pattern!r}. For a module, write '{module}:{last}'.")
-            spaces = [f"{f.prefix}{'.optimizers' * ('keras' in f.prefix)}" for f in known]
-            raise unmatched(
-                pattern, [f"{space}.{last}" for space in spaces] + [f"{f.prefix}.*" for f in known]
-            )
+            raise unmatched(pattern, _likely_names(last, known))
+
+
+def _likely_names(optimizer: str, known: Sequence[Framework]) -> list[str]:
+    """What a mistyped target may have meant, as far as that is known before any framework is imported."""
+    names = []
+    for framework in known:
+        module = f"{framework.prefix}.optimizers" if "keras" in framework.prefix else framework.prefix
+        names += [f"{module}.{optimizer}", f"{framework.prefix}.*"]
+    return names
 
 
 def _is_importable(package: str) -> bool:
@@ -185,17 +199,7 @@ def plan(
                     host.frameworks.append(framework)
                 host.many |= "*" in pattern
             if not any(f in installed for f in wanted):
-                choices = " or ".join(
-                    dict.fromkeys(
-                        f"`pip install {f.install}`" for f in wanted if len(f.needs) == len(wanted[0].needs)
-                    )
-                )
-                what = "No framework" if pattern == EVERYTHING else f"The framework of {pattern}"
-                verb = "is" if pattern == EVERYTHING else "is not"
-                problems.append(
-                    f"{what} {verb} installed for Python {interpreter.version}. "
-                    f"Run {choices}, or use --python or --with."
-                )
+                problems.append(_not_installed(pattern, wanted, interpreter))
             else:
                 skipped += [
                     f"{f.prefix}: needs `pip install {f.install}`." for f in wanted if f not in installed
@@ -203,10 +207,17 @@ def plan(
     return list(hosts.values()), problems, skipped
 
 
+def _not_installed(pattern: str, wanted: Sequence[Framework], interpreter: Interpreter) -> str:
+    """The problem that none of the frameworks which `pattern` asks for is there."""
+    # For `*`, that leaves out those which need two packages, such as Keras with a backend.
+    simplest = [framework for framework in wanted if len(framework.needs) == len(wanted[0].needs)]
+    commands = " or ".join(dict.fromkeys(f"`pip install {framework.install}`" for framework in simplest))
+    what = "No framework is" if pattern == EVERYTHING else f"The framework of {pattern} is not"
+    return f"{what} installed for Python {interpreter.version}. Run {commands}, or use --python or --with."
+
+
 def for_own(known: Sequence[Framework]) -> list[Framework]:
     """The frameworks that a user's own target may belong to. Keras runs on the backend that they chose."""
-    once = {framework.prefix: framework for framework in known}
-    return sorted(
-        once.values(),
-        key=lambda f: ["torch.optim", "keras"].index(f.prefix) if f.prefix in ("torch.optim", "keras") else 2,
-    )
+    by_prefix = {framework.prefix: framework for framework in known}
+    asked_first = [by_prefix.pop(prefix) for prefix in ("torch.optim", "keras") if prefix in by_prefix]
+    return [*asked_first, *by_prefix.values()]

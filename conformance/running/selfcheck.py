@@ -21,7 +21,7 @@ _PLAIN = Scenario(inputs.dyadic(7, 7), inputs.dyadic(8, 6, 7), lr=np.full(6, 0.2
 CHECKS = {
     "takes a step and reads θ after each": _PLAIN,
     "starts each scenario afresh": _PLAIN,
-    "sets the rate before each step": replace(_PLAIN, lr=inputs.IMPULSE_RATES),
+    "sets the learning rate before each step": replace(_PLAIN, lr=inputs.IMPULSE_RATES),
     "keeps several tensors in order": replace(_PLAIN, shapes=[[2, 2], [3]]),
     "overwrites θ": replace(_PLAIN, thetas=inputs.dyadic(9, 6, 7)),
     "computes in float64 when asked": replace(_PLAIN, theta0=_PLAIN.theta0 + 2.0**-40, dtype="float64"),

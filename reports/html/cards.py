@@ -36,6 +36,13 @@ class Side:
 
 
 @dataclass(frozen=True)
+class Reproduction:
+    script: str = ""
+    """Python that shows a finding without optconform; empty if there is none."""
+    why_none: str = ""
+
+
+@dataclass(frozen=True)
 class Evidence:
     """One finding that shows a difference, with its numbers."""
 
@@ -51,10 +58,8 @@ class Evidence:
     def quantity(self) -> str:
         """What the gap's numbers are."""
         results = self.lookup.results
-        target, recording = (
-            results.targets.get(self.finding.target),
-            results.recordings.get(self.finding.recording),
-        )
+        target = results.targets.get(self.finding.target)
+        recording = results.recordings.get(self.finding.recording)
         holds = recording.holds if recording else ""
         if holds == "rates" or (target and target.kind == "schedule"):
             return "learning rate"
@@ -65,32 +70,22 @@ class Evidence:
         """The options and events with which it ran."""
         return phrases.circumstances(self.finding) or _scenario_words(self.lookup, self.finding)
 
-    @cached_property
-    def script(self) -> str:
-        """Python that shows it without optconform; empty if there is none."""
-        return self._reproduction[0]
-
-    @property
-    def why_no_script(self) -> str:
-        return self._reproduction[1]
-
     @property
     def command(self) -> str:
         return scripts.command(self.lookup, self.finding)
 
     @cached_property
-    def _reproduction(self) -> tuple[str, str]:
+    def reproduction(self) -> Reproduction:
         if not (self.gap or self.is_about_inputs or self.finding.failure):
-            return "", "these results hold no numbers to compare with"
+            return Reproduction(why_none="these results hold no numbers to compare with")
         try:
             if self.finding.kind == LAW and self.finding.answer == "broken":
-                return laws.script(self.lookup, self.finding), ""
-            text = scripts.script(
-                self.lookup, self.finding, self.gap, self.expected_side, self.is_about_inputs
+                return Reproduction(laws.script(self.lookup, self.finding))
+            return Reproduction(
+                scripts.script(self.lookup, self.finding, self.gap, self.expected_side, self.is_about_inputs)
             )
         except scripts.Inexpressible as why:
-            return "", str(why)
-        return text, ""
+            return Reproduction(why_none=str(why))
 
     def plot(self) -> Markup:
         """Returns both sides of the gap's element, step by step; empty if they were not kept."""
@@ -104,11 +99,8 @@ class Evidence:
             name += " (then NaN or infinite)"
         with np.errstate(all="ignore"):
             if np.abs(observed - expected).max() < _VISIBLE * np.ptp(expected):
-                expected, observed, label = (
-                    np.zeros(len(steps)),
-                    observed - expected,
-                    f"difference in the {label}",
-                )
+                observed, expected = observed - expected, np.zeros(len(steps))
+                label = f"difference in the {label}"
         curves = [
             figures.Curve(self.expected_side, steps, expected, "ink", "dashed"),
             figures.Curve(name, steps, observed, "red", "joined" if len(steps) < 50 else "solid"),
@@ -161,12 +153,9 @@ def of_topic(topic: Topic, family: str, lookup: Lookup) -> Card:
     for own in answers[:6]:
         rivals = [finding for other in answers if other is not own for finding in other]
         sides.append(_side(lookup, summary.few(lookup.holders(own, rivals), 2), own[0]))
-    odd, *_, usual = sorted(answers, key=lambda findings: not lookup.is_fault(findings[0]))
-    candidates = (
-        _against(lookup, finding, other[0].answer)
-        for own, other in [(odd, usual), (usual, odd)]
-        for finding in sorted(own, key=lambda finding: other[0].answer not in finding.rivals)[: _TRIED // 2]
-    )
+    faults_first = sorted(answers, key=lambda findings: not lookup.is_fault(findings[0]))
+    odd, usual = faults_first[0], faults_first[-1]
+    candidates = _examples(lookup, odd, usual[0].answer) + _examples(lookup, usual, odd[0].answer)
     return Card(
         id=anchor("trait", family, topic.title),
         who=family,
@@ -177,6 +166,12 @@ def of_topic(topic: Topic, family: str, lookup: Lookup) -> Card:
         keywords=" ".join(dict.fromkeys(finding.target for finding in topic.findings)),
         advice="" if lookup.is_fault(odd[0]) else _NOT_WRONG,
     )
+
+
+def _examples(lookup: Lookup, findings: Sequence[Finding], rival: str) -> list[Evidence]:
+    """A few of `findings`, each against the answer `rival`. Those that were held against it come first."""
+    ordered = sorted(findings, key=lambda finding: rival not in finding.rivals)
+    return [_against(lookup, finding, rival) for finding in ordered[: _TRIED // 2]]
 
 
 def of_unexplained(finding: Finding, lookup: Lookup) -> Card:
@@ -198,7 +193,7 @@ def _plainest(candidates: Iterable[Evidence]) -> Evidence | None:
     """The first that has a script, or else a gap."""
     seen = []
     for candidate in candidates:
-        if candidate.script:
+        if candidate.reproduction.script:
             return candidate
         seen.append(candidate)
     return next((each for each in seen if each.gap), next(iter(seen), None))
@@ -207,7 +202,9 @@ def _plainest(candidates: Iterable[Evidence]) -> Evidence | None:
 def _side_names(change: Change, is_across_runs: bool) -> tuple[str, str]:
     if change.old and change.new and not is_across_runs and change.old.path != change.new.path:
         return f"on {change.old.path}", f"on {change.new.path}"
-    return ("before", "now") if change.old or is_across_runs else ("expected", "measured")
+    if change.old or is_across_runs:
+        return "before", "now"
+    return "expected", "measured"
 
 
 def _evidence(change: Change, lookup: Lookup, before: Lookup) -> Evidence:
@@ -270,7 +267,7 @@ def _keywords(lookup: Lookup, findings: Sequence[Finding]) -> str:
     selects a path is left out, or it would match the faults of every other path.
     """
     words = [word for f in findings for word in (f.target, f.path, f.dtype, f.kind, *f.case.events)]
-    for finding in {(f.target, f.environment): f for f in findings}.values():
+    for finding in {f.target_id: f for f in findings}.values():
         paths = {each.path for own in lookup.questions(finding).values() for each in own}
         target = lookup.results.targets.get(finding.target)
         words.append(lookup.release(finding.target, finding.environment))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .. import phrases, summary
-from ..findings import NO_HARDWARE, Finding
+from ..findings import LAW, NO_HARDWARE, Finding, TargetId
 from ..lookup import Lookup
 
 
@@ -36,10 +36,18 @@ class Refusal:
     findings: list[Finding]
 
 
-def lines(lookup: Lookup, target: str, environment: int) -> Iterator[Line]:
+@dataclass(frozen=True)
+class LawTable:
+    names: list[str]
+    """The laws that were tried."""
+    rows: dict[TargetId, dict[str, list[Answer]]]
+    """Each target's answers by law. Those that break one come first."""
+
+
+def lines(lookup: Lookup, target_id: TargetId) -> Iterator[Line]:
     """Yields each listed question of a target."""
-    for question, findings in lookup.targets[target, environment].items():
-        link = lookup.anchors.get((target, environment, question))
+    for question, findings in lookup.targets[target_id].items():
+        link = lookup.anchors.get((target_id, question))
         if link:
             title = phrases.topic(findings[0])
             is_plain = title == question.text or question.kind in ("recording", "default")
@@ -56,19 +64,16 @@ def _answers(lookup: Lookup, findings: Sequence[Finding]) -> list[Answer]:
     return answers
 
 
-def laws(lookup: Lookup) -> tuple[list[str], dict[tuple[str, int], dict[str, list[Answer]]]]:
-    """Returns the laws that were tried, and each target's answers: those that break one first."""
-    tried = [f for f in lookup.results.findings if f.kind == "law" and f.status != "unsupported"]
-    table = {}
-    for place, own in summary.grouped(tried, lambda finding: (finding.target, finding.environment)).items():
-        by_law = summary.grouped(own, lambda finding: finding.case.name)
-        table[place] = {law: _answers(lookup, findings) for law, findings in by_law.items()}
-
-    def holds(place: tuple[str, int]) -> bool:
-        return not any(answer.is_fault for answers in table[place].values() for answer in answers)
-
-    names = sorted({finding.case.name for finding in tried})
-    return names, {place: table[place] for place in sorted(table, key=holds)}
+def laws(lookup: Lookup) -> LawTable:
+    """Returns which laws hold for which target."""
+    tried = [f for f in lookup.results.findings if f.kind == LAW and f.status != "unsupported"]
+    by_target = summary.grouped(tried, lambda finding: finding.target_id)
+    breaking = {finding.target_id for finding in tried if lookup.is_fault(finding)}
+    rows = {}
+    for target_id in sorted(by_target, key=lambda each: each not in breaking):
+        by_law = summary.grouped(by_target[target_id], lambda finding: finding.case.name)
+        rows[target_id] = {law: _answers(lookup, findings) for law, findings in by_law.items()}
+    return LawTable(sorted({finding.case.name for finding in tried}), rows)
 
 
 def refusals(lookup: Lookup) -> list[Refusal]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .. import families, phrases, summary
-from ..findings import Finding
+from ..findings import Finding, TargetId
 from ..lookup import Lookup, anchor
 from ..rules import MOMENTUM_RULES
 from . import cards
@@ -36,6 +36,7 @@ class TopicRow:
 class Column:
     title: str
     note: str
+    members: list[TargetId]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Matrix:
     title: str
     columns: list[Column]
     divided: list[TopicRow]
+    """The rows with several answers."""
     agreed: list[TopicRow]
 
 
@@ -51,38 +53,46 @@ def matrices(lookup: Lookup) -> list[Matrix]:
 
 
 def _matrix(lookup: Lookup, family: families.FamilyTopics) -> Matrix:
-    by_place = summary.grouped(
-        family.members, lambda member: (_origin(lookup, member[0]), lookup.release(*member))
+    by_heading = summary.grouped(
+        family.members, lambda member: (_origin(lookup, member.target), lookup.release(*member))
     )
-    places = sorted(by_place, key=summary.natural_order)
     columns = []
-    for origin, release in places:
-        names = list(dict.fromkeys(target for target, _ in by_place[origin, release]))
-        if len(names) == 1 and (len(places) < 4 or names[0] == origin):
-            columns.append(Column(names[0], release))
+    for origin, release in sorted(by_heading, key=summary.natural_order):
+        members = by_heading[origin, release]
+        names = list(dict.fromkeys(member.target for member in members))
+        if len(names) == 1 and (len(by_heading) < 4 or names[0] == origin):
+            columns.append(Column(names[0], release, members))
         else:
-            columns.append(
-                Column(origin, f"{release}: {summary.few(_short(lookup, name) for name in names)}")
-            )
+            note = f"{release}: {summary.few(_short(lookup, name) for name in names)}"
+            columns.append(Column(origin, note, members))
     matrix = Matrix(family.title, columns, [], [])
     for topic in family.topics:
-        answers = topic.answers
-        is_divided = len(answers) > 1
-        tones = {answer: f"a{index}" for index, answer in enumerate(answers) if is_divided}
-        tones |= {answer: answer for answer in tones if answer in MOMENTUM_RULES}
-        by_member = summary.grouped(topic.findings, lambda finding: (finding.target, finding.environment))
-        cells = [[f for member in by_place[place] for f in by_member.get(member, [])] for place in places]
-        words = (word for f in topic.findings for word in (f.target, f.trait))
-        row = TopicRow(
-            anchor("row", family.title, topic.title),
-            topic.title,
-            "" if topic.is_default else lookup.wording(topic.findings[0]),
-            [list(_entries(lookup, findings, tones)) for findings in cells],
-            " ".join(dict.fromkeys(words)),
-            cards.of_topic(topic, family.title, lookup) if is_divided and not topic.is_default else None,
-        )
-        (matrix.divided if is_divided else matrix.agreed).append(row)
+        row = _row(lookup, topic, family.title, columns)
+        if len(topic.answers) > 1:
+            matrix.divided.append(row)
+        else:
+            matrix.agreed.append(row)
     return matrix
+
+
+def _row(lookup: Lookup, topic: families.Topic, family: str, columns: Sequence[Column]) -> TopicRow:
+    tones = {}  # the class in style.css that colours each answer, where there are several
+    if len(answers := topic.answers) > 1:
+        tones = {answer: answer if answer in MOMENTUM_RULES else f"a{i}" for i, answer in enumerate(answers)}
+    by_member = summary.grouped(topic.findings, lambda finding: finding.target_id)
+    cells = []
+    for column in columns:
+        findings = [finding for member in column.members for finding in by_member.get(member, [])]
+        cells.append(list(_cell(lookup, findings, tones)))
+    keywords = dict.fromkeys(word for finding in topic.findings for word in (finding.target, finding.trait))
+    return TopicRow(
+        id=anchor("row", family, topic.title),
+        title=topic.title,
+        question="" if topic.is_default else lookup.wording(topic.findings[0]),
+        cells=cells,
+        keywords=" ".join(keywords),
+        card=cards.of_topic(topic, family, lookup) if len(answers) > 1 and not topic.is_default else None,
+    )
 
 
 def _origin(lookup: Lookup, name: str) -> str:
@@ -98,7 +108,7 @@ def _short(lookup: Lookup, name: str) -> str:
     return lookup.results.targets[name].attribute or name.removeprefix(_origin(lookup, name) + ".")
 
 
-def _entries(lookup: Lookup, findings: Sequence[Finding], tones: dict[str, str]) -> Iterator[CellAnswer]:
+def _cell(lookup: Lookup, findings: Sequence[Finding], tones: dict[str, str]) -> Iterator[CellAnswer]:
     decided = [finding for finding in findings if finding.status != "indistinguishable"]
     answers = summary.grouped(decided or findings[:1], phrases.outcome)
     for answer, own in sorted(answers.items()):

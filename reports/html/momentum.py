@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from .. import summary
-from ..findings import Case, Question
+from ..findings import Case, Question, TargetId
 from ..lookup import Lookup
 from ..model import Exhibit
 from ..rules import MOMENTUM_RULES, RuleRow
@@ -63,7 +63,7 @@ def followers(rows: Sequence[RuleRow], lookup: Lookup) -> dict[str, list[RuleRow
     """Returns the targets that were asked about their momentum, under `rule-1`, `rule-2` or `neither`."""
     found: dict[str, list[RuleRow]] = {name: [] for name in (*MOMENTUM_RULES, "neither")}
     for row in rows:
-        if Question("momentum-rule") in lookup.targets[row.target, row.environment]:
+        if Question("momentum-rule") in lookup.targets[row.target_id]:
             found[row.momentum_rule if row.momentum_rule in MOMENTUM_RULES else "neither"].append(row)
     return found
 
@@ -79,10 +79,17 @@ def weights(lookup: Lookup) -> Iterator[tuple[list[float], list[WeightTable]]]:
         ]
         for fitting, own in _group_by_rule(lookup, exhibits)[:8]:
             title = " and ".join(MOMENTUM_RULES[rule] for rule in fitting) or "neither rule"
-            tone = fitting[0] if len(fitting) == 1 else "plain" if fitting else "bad"
             cells = _cells(_curve(own[0], "measured"), largest)
-            tables.append(WeightTable(f"Measured: {title}", summary.few(e.target for e in own), tone, cells))
+            tables.append(
+                WeightTable(f"Measured: {title}", summary.few(e.target for e in own), _tone(fitting), cells)
+            )
         yield exhibits[0].lr[:_MOST_STEPS], tables
+
+
+def _tone(fitting: tuple[str, ...]) -> str:
+    if not fitting:
+        return "bad"
+    return fitting[0] if len(fitting) == 1 else "plain"
 
 
 def schedules(lookup: Lookup) -> Iterator[Panel]:
@@ -116,13 +123,12 @@ def ravines(lookup: Lookup) -> Iterator[Panel]:
         ]
         textbook = [e for e in exhibits if "equals-textbook" in _answers(lookup, e, "look-ahead")]
         others = [exhibit for exhibit in exhibits if exhibit not in textbook]
-        marked = [(textbook, "green", "circles")]
+        marked = [(textbook, "green", "circles")] if textbook else []
         for own in summary.grouped(others, lambda e: _answers(lookup, e, "momentum-rule", case="")).values():
             marked.append((own, "ink", "crosses"))
         for own, colour, style in marked[:3]:
-            if own:
-                name = f"measured Nesterov: {summary.few((exhibit.target for exhibit in own), 2)}"
-                curves.append(_path(own[0], "measured", name, colour, style))
+            name = f"measured Nesterov: {summary.few((exhibit.target for exhibit in own), 2)}"
+            curves.append(_path(own[0], "measured", name, colour, style))
         caption = (
             "Crosses mark a Nesterov that is not the textbook's." if others else "Each is the textbook's."
         )
@@ -134,7 +140,7 @@ def ravines(lookup: Lookup) -> Iterator[Panel]:
 def _answers(lookup: Lookup, exhibit: Exhibit, kind: str, case: str | None = None) -> tuple[str, ...]:
     """The answers that the probe behind a figure left open, or that the probe with another `case` did."""
     question = Question(kind, Case(exhibit.name if case is None else case))
-    findings = lookup.targets.get((exhibit.target, exhibit.environment), {}).get(question, [])
+    findings = lookup.targets.get(TargetId(exhibit.target, exhibit.environment), {}).get(question, [])
     settled = (finding for finding in findings if finding.status == "identified")
     finding = next(settled, next(iter(findings), None))
     return finding.possible_answers if finding else ()
@@ -194,7 +200,7 @@ def _title(exhibit: Exhibit) -> str:
 
 def _cells(table: np.ndarray, largest: float) -> list[list[WeightCell]]:
     rows = []
-    for step, row in enumerate(table[:_MOST_STEPS] + 0.0):
+    for step, row in enumerate(table[:_MOST_STEPS] + 0.0):  # adding 0.0 turns -0.0 into 0.0
         shades = np.nan_to_num(np.abs(row) / largest).clip(0, 1).round(2)
         rows.append([WeightCell(_weight(row[j], is_future=j > step), shades[j]) for j in range(len(row))])
     return rows

@@ -15,7 +15,7 @@ from ..outline import Outline
 from . import cards, figures, ledger, matrix, momentum, pages
 
 LARGEST = 3_000_000
-"""The size of a report in bytes, whatever the results."""
+"""The most bytes that a report takes, whatever the results."""
 _MOST_PLOTS = 64
 _CURVE_LOOKS = [("blue", "solid"), ("orange", "dashed"), ("green", "dotted"), ("ink", "thin")]
 
@@ -25,9 +25,9 @@ class _Room:
     """How much a report shows."""
 
     items: int
-    """Of a list."""
+    """The most items of any list."""
     questions: int
-    """Under "Every finding"."""
+    """The most rows under "Every finding"."""
 
 
 _ROOMS = [_Room(150, 12_000), _Room(150, 7000), _Room(60, 3000), _Room(12, 600), _Room(2, 0)]
@@ -76,7 +76,7 @@ def _view(told: story.Story, lookup: Lookup, comparison: Comparison | None, most
         "card_of_unexplained": functools.partial(cards.of_unexplained, lookup=lookup),
         "upgrade_title": functools.partial(story.upgrade_title, results),
         "plots": _PlotBudget(min(_MOST_PLOTS, most)),
-        "rule_rows": {(row.target, row.environment): row for row in told.rules},
+        "rule_rows": {row.target_id: row for row in told.rules},
         "rates_of": _rates_of,
         "laws": ledger.laws(lookup),
         "momentum_question": Question("momentum-rule"),

@@ -1,8 +1,9 @@
 """Turns names and values into Python source. Whatever a template does not write itself goes through here."""
 
+import contextlib
 import keyword
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -27,7 +28,7 @@ def refuse(why: str) -> NoReturn:
 def name(dotted: str) -> str:
     """Returns a dotted name, if it is one."""
     if not all(part.isidentifier() and not keyword.iskeyword(part) for part in dotted.split(".")):
-        refuse("it has a name that Python cannot spell")
+        refuse("one of its names is not a Python identifier")
     return dotted
 
 
@@ -55,12 +56,29 @@ def arguments(options: Mapping[str, Any], **expressions: str) -> str:
     )
 
 
-templates = jinja2.Environment(
+_templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.filters |= {"name": name, "literal": literal}
-templates.globals |= {"refuse": refuse, "arguments": arguments}
+_templates.filters |= {"name": name, "literal": literal}
+_templates.globals |= {"refuse": refuse, "arguments": arguments}
+
+
+def render(template: str, values: Mapping[str, Any]) -> str:
+    """Returns the script that a file of `templates/` gives for these values."""
+    try:
+        return _templates.get_template(template).render(values).rstrip() + "\n"
+    except jinja2.TemplateNotFound:
+        raise Inexpressible("the report writes none for this framework") from None
+
+
+@contextlib.contextmanager
+def reading_scenario() -> Iterator[None]:
+    """A stored scenario is untyped and may come from any file. A damaged one costs only its script."""
+    try:
+        yield
+    except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError, jinja2.UndefinedError):
+        raise Inexpressible("its stored scenario is not one that this optconform can read") from None

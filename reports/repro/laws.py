@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from ..findings import Finding
 from ..lookup import Lookup
-from . import code, scripts
+from . import calls, code
 from .code import Inexpressible
 
 _UNSTORED: dict[str, Any] = {
@@ -18,13 +17,13 @@ _UNSTORED: dict[str, Any] = {
     "options": {},
 }
 """The fields of a scenario that these scripts read, with the values that a results file leaves out."""
-_ANYWHERE = ("finite", "resume")
-_LAWS = {"keras": (*_ANYWHERE, "groups")}
+_IN_EVERY_FRAMEWORK = ("finite", "resume")
+_LAWS = {"keras": (*_IN_EVERY_FRAMEWORK, "groups")}
 """The laws that a framework's templates can show. torch's show all."""
 _SCALE = 256
 """The laws' numbers are whole multiples of 1/256, and are shorter to print as such."""
 _ROUNDING = 1e-5
-"""The least difference that a script calls one."""
+"""Without a measured bound, a script takes a smaller difference than this for rounding."""
 
 
 def script(lookup: Lookup, finding: Finding) -> str:
@@ -36,24 +35,15 @@ def script(lookup: Lookup, finding: Finding) -> str:
     target, stored = results.targets.get(finding.target), results.scenarios.get(finding.scenario)
     if not target or not stored or "variations" not in finding.case.events:
         raise Inexpressible("these results do not hold its scenario, as with a baseline")
-    try:
+    with code.reading_scenario():
         values = {**_UNSTORED, **stored, **results.scenarios[stored["inputs"]]}
-        values |= scripts.target_values(lookup, finding) | _law_values(finding, values)
-        if values["library"] != "torch" and finding.case.name not in _LAWS.get(values["library"], _ANYWHERE):
+        values |= calls.target_values(lookup, finding)
+        library = values["library"]
+        if library != "torch" and finding.case.name not in _LAWS.get(library, _IN_EVERY_FRAMEWORK):
             raise Inexpressible("the report writes none for this law in this framework")
-        groups = scripts.option_values(lookup, finding, {**values, "groups": values["own_groups"]})
-        # `option_values` takes a group's `lr` for a factor, and leaves it out of the group.
-        values["own_groups"] = [
-            {**options, **({"lr": own["lr"]} if "lr" in own else {})}
-            for options, own in zip(groups["groups"], values["own_groups"], strict=True)
-        ]
-        values |= {"options": groups["options"], "rate": groups["rate"]}
-        template = code.templates.get_template(f"law-{values['library']}-{code.name(target.kind)}.py.jinja")
-        return template.render(values).rstrip() + "\n"
-    except jinja2.TemplateNotFound:
-        raise Inexpressible("the report writes none for this framework") from None
-    except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError, jinja2.UndefinedError):
-        raise Inexpressible("its stored scenario is not one that this optconform can read") from None
+        values |= calls.option_values(lookup, finding, values)
+        values |= _law_values(finding, values)
+        return code.render(f"law-{library}-{code.name(target.kind)}.py.jinja", values)
 
 
 def _law_values(finding: Finding, scenario: dict[str, Any]) -> dict[str, Any]:
