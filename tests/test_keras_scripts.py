@@ -69,7 +69,34 @@ stopping = callbacks.EarlyStopping("loss", patience=9)
 model.fit(x, y, epochs=50, verbose=0, callbacks=[WarmUp(0.01, 200), stopping])
 """
 )
+CLIPS_BY_EPOCH = (
+    START
+    + STEP
+    + """
+optimizer, limit = optimizers.SGD(0.1), tf.Variable(5.0)
+@tf.function
+def step():
+    optimizer.apply(tf.clip_by_global_norm(learn(), limit)[0], model.trainable_weights)
+for epoch in range(10):
+    for batch in range(10):
+        step()
+    limit.assign(limit / 2)
+"""
+)
+UNEVEN_EPOCHS = (
+    START
+    + """
+class Decay(callbacks.Callback):
+    def on_epoch_end(self, epoch, logs=None):
+        self.model.optimizer.weight_decay *= 0.5
+model.compile(optimizers.SGD(0.1, weight_decay=0.1, gradient_accumulation_steps=3), "mse")
+halve = callbacks.LearningRateScheduler(lambda epoch: 0.1 * 0.5**epoch)
+model.fit(x, y, epochs=9, verbose=0, callbacks=[halve, Decay()])
+"""
+)
 SLOW = {
+    "clips by epoch": CLIPS_BY_EPOCH,
+    "uneven epochs": UNEVEN_EPOCHS,
     "fit again": FIT,
     "later drop": LOOP.replace("48_000]", "56_000]"),
     "plateau": FIT.replace("patience=4", "patience=4, min_delta=0.1"),
@@ -306,6 +333,16 @@ def test_other_styles_on_tensorflow(slow):
     assert slow["two replicas"].families == ["adam"]
     assert slow["two replicas"].recipe.optimizers[0].accumulation == 1
     assert "TF v1 scripts cannot be watched" in slow["tf v1"]
+
+
+@pytest.mark.slow
+def test_what_the_first_updates_cannot_show_is_named(slow):
+    (phrase,) = slow["clips by epoch"].recipe.unread
+    assert "depends on the step or the epoch" in phrase
+    (phrase,) = slow["uneven epochs"].recipe.unread
+    assert "later values of `weight_decay`" in phrase
+    assert slow["uneven epochs"].recipe.loop.leftover_batches == 1
+    assert slow["uneven epochs"].first_updates == [""]
 
 
 @pytest.mark.slow

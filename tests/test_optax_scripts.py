@@ -64,7 +64,47 @@ for i in range(100):
     params = step(params, batch())
 """,
 }
+BY_HAND = (
+    START
+    + """
+tx = optax.sgd(0.1, 0.9)
+state, data = tx.init(params), batch(20)
+def clipped(tree, limit):
+    return jax.tree.map(lambda g: g * jnp.minimum(1, limit / optax.global_norm(tree)), tree)
+@jax.jit
+def step(params, state, x, limit):
+    value, g = jax.value_and_grad(loss)(params, x)
+    updates, state = tx.update(clipped(g, limit), state)
+    return optax.apply_updates(params, updates), state, value
+for epoch in range(10):
+    for i in range(20):
+        params, state, value = step(params, state, data[i], 5.0)
+        if value < 1e-9 / (i + 1):
+            print(min(value, epoch))
+"""
+)
+ACCUMULATES = (
+    START
+    + """
+tx = optax.sgd(0.1)
+state, gradient, parts = tx.init(params), jax.jit(jax.grad(loss)), []
+for epoch in range(10):
+    for i in range(15):
+        parts.append(gradient(params, batch()))
+        if (i + 1) % 2 == 0 or i == 14:
+            updates, state = tx.update(jax.tree.map(lambda *g: sum(g) / 2, *parts), state)
+            params, parts = optax.apply_updates(params, updates), []
+"""
+)
 SLOW = {
+    "clipped alike": BY_HAND,
+    "clipped by epoch": BY_HAND.replace("5.0", "5.0 if epoch < 3 else 0.5"),
+    "scaled by no round number": BY_HAND.replace("clipped(g, limit)", "jax.tree.map(lambda x: x / 7, g)"),
+    "started anew in each step": BY_HAND.replace("limit), state)", "limit), tx.init(params))"),
+    "momentum set by epoch": USUAL["rate set by epoch"].replace(
+        '["learning_rate"] = 0.1', '["momentum"] = 0.9'
+    ),
+    "epoch ends in an accumulation": ACCUMULATES,
     "plain again": PLAIN,
     "mask inverted": TRAIN_STATE.replace("ndim > 1", "ndim <= 1"),
     "longer decay": TRAIN_STATE.replace("decay_steps=STEPS", "decay_steps=500_000"),
@@ -274,6 +314,33 @@ def test_clipping_by_hand_and_a_dropped_state_are_seen(usual):
 def test_an_edit_is_named(usual, slow, edit, words):
     said = changes(usual["train state"], slow[edit])
     assert all(word in said for word in words), said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "unread"),
+    [
+        ("clipped by epoch", "depends on the step or the epoch"),
+        ("scaled by no round number", "no fixed number"),
+        ("momentum set by epoch", "later values of `momentum`"),
+    ],
+)
+def test_what_the_first_updates_cannot_show_is_named(slow, name, unread):
+    (phrase,) = slow[name].recipe.unread
+    assert unread in phrase
+    assert slow["clipped alike"].recipe.unread == []
+
+
+@pytest.mark.slow
+def test_an_epoch_that_ends_in_an_accumulation_is_seen(slow):
+    assert slow["epoch ends in an accumulation"].recipe.loop.leftover_batches == 1
+    assert slow["accumulated by hand"].recipe.loop.leftover_batches == 0
+
+
+@pytest.mark.slow
+def test_a_state_that_is_started_anew_leaves_the_length_as_it_was(slow):
+    (said,) = changes(slow["clipped alike"], slow["started anew in each step"]).splitlines()
+    assert "state" in said
 
 
 @pytest.mark.slow

@@ -30,11 +30,8 @@ def _optimizers(items: list[Any], adapter: Any) -> list[Any]:
     found = [item for item in items if isinstance(item, adapter.bases)]
     for model in items:
         if isinstance(model, adapter.keras.Model):
-            own = [
-                value
-                for k, value in vars(model).items()
-                if isinstance(value, adapter.bases) and k != "optimizer"
-            ]
+            members = [value for name, value in vars(model).items() if name != "optimizer"]
+            own = [value for value in members if isinstance(value, adapter.bases)]
             # A model that trains with optimizers of its own still gets a default one from `compile`.
             found += own or filter(None, [getattr(model, "optimizer", None)])
     inner = [getattr(optimizer, "inner_optimizer", None) for optimizer in found]
@@ -132,7 +129,7 @@ def _unwrapped(optimizer: Any, variables: list[Any]) -> Iterator[tuple[Any, list
         return
     if not getattr(optimizer, "built", True):
         optimizer.build(variables)
-    for inner in getattr(optimizer, "optimizers", ()):
-        yield inner, _built_on(inner)
-    if not hasattr(optimizer, "optimizers"):
+    if hasattr(optimizer, "optimizers"):
+        yield from ((inner, _built_on(inner)) for inner in optimizer.optimizers)
+    else:
         yield optimizer, variables

@@ -21,7 +21,7 @@ from .runs import RUNS, KerasRun
 from .weights import ModelWeight
 
 _MICRO_BATCHES = (2.0, 0.0)
-"""Shares of the gradient for an optimizer that accumulates. Their mean is exact, and neither is the mean."""
+"""Multiples of the gradient for an optimizer that accumulates. They differ, and their mean is exactly 1."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class KerasMiniature(Factory):
         )
 
     def start(self, scenario: Scenario, adapter: Any) -> Any:
-        """A run. Where it can be, it is an earlier one, whose step has been compiled."""
+        """A run of the scenario. An earlier one is reused where it can be, since its step is compiled."""
         if scenario.rows and not self.sparse:
             raise Unsupported("its model has no sparse gradients")
         if scenario.lr is None and self.schedule is None and len(self.curve) > 1:
@@ -109,9 +109,8 @@ class KerasMiniature(Factory):
     def optimizer(self, params: list[Any], rate: Any) -> Any:
         """A new optimizer like the user's. One that accumulates makes a whole update in each call."""
         changed = {"gradient_accumulation_steps": len(_MICRO_BATCHES)} if self.accumulates else {}
-        made = (_with_micro_batches(self.function) if self.accumulates else self.function).from_config(
-            {**self.config, **changed}
-        )
+        optimizer_class: Any = _with_micro_batches(self.function) if self.accumulates else self.function
+        made = optimizer_class.from_config({**self.config, **changed})
         for name, value in {**self.attributes, **changed}.items():
             if type(getattr(made, name, ...)) in (bool, int, float, str, type(None)):
                 setattr(made, name, value)
@@ -154,7 +153,9 @@ def miniature_of(
     for index in kept:
         variable, is_held = weights[index].variable, index in held
         name, path = variable.name.partition(":")[0], getattr(variable, "path", variable.name)
-        share = held[index]["lr"] / peak if is_port and is_held and peak else float(is_held)
+        share = 1.0 if is_held else 0.0
+        if is_port and is_held and peak:
+            share = held[index]["lr"] / peak
         is_undecayed = is_held and not is_port and not decays(optimizer, variable)
         small.append(MiniatureVariable(name, path, ranks[index], is_held, not is_undecayed, share))
     attributes = {
@@ -175,6 +176,7 @@ def miniature_of(
 
 
 def decays(optimizer: Any, variable: Any) -> bool:
+    """False only if the optimizer has weight decay, and the variable is excluded from it."""
     if not getattr(optimizer, "weight_decay", None) or not hasattr(optimizer, "_use_weight_decay"):
         return True
     return bool(optimizer._use_weight_decay(variable))
@@ -183,16 +185,15 @@ def decays(optimizer: Any, variable: Any) -> bool:
 def _numbers_of(optimizer: Any) -> dict[str, Any]:
     """An optimizer's numeric options, without its learning rate."""
     names = [name for name in signatures.options(type(optimizer)) if name not in ("learning_rate", "lr")]
-    values = {name: getattr(optimizer, name, None) for name in names}
-    return signatures.numbers({k: v.numpy().item() if hasattr(v, "numpy") else v for k, v in values.items()})  # type: ignore[union-attr]
+    values: dict[str, Any] = {name: getattr(optimizer, name, None) for name in names}
+    return signatures.numbers({k: v.numpy().item() if hasattr(v, "numpy") else v for k, v in values.items()})
 
 
 def config_of(optimizer: Any) -> dict[str, Any]:
     """The arguments that make an optimizer like this one, at a constant rate."""
     held, config = rates.held_rate(optimizer), {}
-    rates.hold_rate(
-        optimizer, 1.0
-    )  # a schedule may have no configuration, and JAX empties variables in `fit`
+    # A schedule may have no configuration, and JAX empties variables in `fit`.
+    rates.hold_rate(optimizer, 1.0)
     try:
         with contextlib.suppress(NotImplementedError):
             config = dict(optimizer.get_config())
@@ -223,7 +224,7 @@ def _times(gradient: Any, share: float) -> Any:
 
 
 class _MiniatureRun(KerasRun):
-    """What a miniature does otherwise, on any backend."""
+    """Mixed into a backend's run: it trains the miniature's variables in place of the stand-in model."""
 
     target: KerasMiniature
 
@@ -239,10 +240,9 @@ class _MiniatureRun(KerasRun):
                 param._path, param.trainable = small.path, small.trainable
             else:
                 param._trainable = small.trainable
-        if scenario.scheduled:
-            rate = self.adapter.table(
-                np.repeat(scenario.lr, len(_MICRO_BATCHES) if target.accumulates else 1)
-            )  # type: ignore[arg-type]
+        if scenario.scheduled and scenario.lr is not None:
+            calls = len(_MICRO_BATCHES) if target.accumulates else 1
+            rate = self.adapter.table(np.repeat(scenario.lr, calls))
         elif scenario.lr is None and target.schedule is not None:
             rate = target.schedule
         else:

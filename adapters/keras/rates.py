@@ -16,10 +16,12 @@ from .. import signatures
 from ..reading import constants_of, plain
 from ..recipe import Part
 from ..tabulate import sampled, shortest
+from ..watch.arithmetic import is_users_function
 from ..watch.frames import is_standard, is_users
 from . import callbacks as rate_callbacks
 
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+TRAINING_HOOKS = (*_BATCH_HOOKS, "on_epoch_begin", "on_epoch_end")
 _MATHS = {"numpy", "scipy", "keras", "tf_keras", "tensorflow", "jax", "optax", "torch", "matplotlib"}
 _SLOW_METHODS = ("evaluate", "predict", "fit", "save", "save_weights")
 
@@ -30,6 +32,7 @@ def held_rate(optimizer: Any) -> Any:
 
 
 def hold_rate(optimizer: Any, rate: Any) -> None:
+    """Replaces what `held_rate` returns. Unlike the public setter, this takes a schedule too."""
     if hasattr(optimizer, "_hyper"):
         optimizer._hyper["learning_rate"] = rate
     else:
@@ -96,22 +99,14 @@ def sets_the_rate(callback: Any, keras: Any) -> bool:
 
 def outside_packages(callback: Any) -> list[str]:
     """The packages besides maths that a callback uses. Driving it could send a whole run to a tracker."""
-    functions = [
-        *vars(callback).values(),
-        *(v for kind in type(callback).__mro__ for v in vars(kind).values()),
-    ]
+    members = [member for kind in type(callback).__mro__ for member in vars(kind).values()]
     packages = set()
-    for function in filter(inspect.isfunction, functions):
-        if is_users(function.__code__.co_filename):
-            for thing in map(function.__globals__.get, function.__code__.co_names):
-                module = (
-                    thing
-                    if inspect.ismodule(thing)
-                    else inspect.isfunction(thing) and inspect.getmodule(thing)
-                )
-                file = getattr(module, "__file__", None)
-                if file and not is_users(file) and not is_standard(file):
-                    packages.add(module.__name__.partition(".")[0])  # type: ignore[union-attr]
+    for function in filter(is_users_function, [*vars(callback).values(), *members]):
+        for thing in map(function.__globals__.get, function.__code__.co_names):
+            module: Any = inspect.getmodule(thing) if inspect.isfunction(thing) else thing
+            file = getattr(module, "__file__", None) if inspect.ismodule(module) else None
+            if file and not is_users(file) and not is_standard(file):
+                packages.add(module.__name__.partition(".")[0])
     return sorted(packages - _MATHS)
 
 
@@ -178,12 +173,13 @@ class DryFit:
             self._call("on_train_begin")
             for epoch in range(epochs):
                 self._call("on_epoch_begin", epoch)
-                for batch in range(min(steps or most, most - len(self.rates)) if by_batch else 0):
-                    self._call("on_train_batch_begin", batch)
-                    self.rates.append(self.now[:])
-                    self.batches += 1
-                    self._call("on_train_batch_end", batch)
-                if not by_batch:
+                if by_batch:
+                    for batch in range(min(steps or most, most - len(self.rates))):
+                        self._call("on_train_batch_begin", batch)
+                        self.rates.append(self.now[:])
+                        self.batches += 1
+                        self._call("on_train_batch_end", batch)
+                else:
                     self.rates.append(self.now[:])
                     self.batches += steps
                 if len(self.rates) >= most:
@@ -202,7 +198,7 @@ class DryFit:
         kept = dict(members)
         members.update(dict.fromkeys(_SLOW_METHODS, _refuse), _jax_state=None)
         for index, optimizer in enumerate(self.optimizers):
-            object.__setattr__(optimizer, "__class__", self._light(type(optimizer), index))
+            object.__setattr__(optimizer, "__class__", self._stub_class(type(optimizer), index))
         try:
             yield
         finally:
@@ -211,7 +207,9 @@ class DryFit:
             for optimizer, original in zip(self.optimizers, classes):
                 object.__setattr__(optimizer, "__class__", original)
 
-    def _light(self, original: type, index: int) -> type:
+    def _stub_class(self, original: type, index: int) -> type:
+        """A subclass whose learning rate is `now[index]`, and whose iterations follow the dry run."""
+
         def assign(_: Any, value: Any) -> None:
             self.now[index] = float(np.float32(value))
 

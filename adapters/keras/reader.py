@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..reading import Curves, Miniature, Reading, plain_items
-from ..recipe import DEFAULT_STEPS, Clip, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule
+from ..recipe import DEFAULT_STEPS, Clip, ClipKind, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule
 from ..scenario import Path
 from ..tabulate import until_negative
 from ..watch import lengths
@@ -18,9 +18,20 @@ from . import rates
 from .miniature import config_of, decays, miniature_of
 from .weights import ModelWeight, key_of
 
-_CLIPS = {"clipvalue": "value", "clipnorm": "tensor-norm", "global_clipnorm": "global-norm"}
+_CLIPS: dict[str, ClipKind] = {
+    "clipvalue": "value",
+    "clipnorm": "tensor-norm",
+    "global_clipnorm": "global-norm",
+}
 _AVERAGING = ("use_ema", "ema_momentum", "ema_overwrite_frequency")
-_ELSEWHERE = (*_CLIPS, *_AVERAGING, "gradient_accumulation_steps", "loss_scale_factor", "learning_rate", "lr")
+_READ_APART = (
+    *_CLIPS,
+    *_AVERAGING,
+    "gradient_accumulation_steps",
+    "loss_scale_factor",
+    "learning_rate",
+    "lr",
+)
 _NO_MATHS = ("name", "jit_compile", "is_legacy_optimizer", "group_names", "mesh")
 _MOST_BATCHES = 250_000
 """How far callbacks are followed. Each call of one takes microseconds."""
@@ -36,7 +47,7 @@ class TrainedOptimizer:
     """Before any callback set it. None where a schedule gives it."""
     path: str = ""
     """What a script trains on. A factory's optimizer is measured on every path."""
-    course: LoopSummary = field(default_factory=LoopSummary)
+    summary: LoopSummary = field(default_factory=LoopSummary)
     """The run of `fit`, or of the script's own loop."""
     sparse: bool | None = None
     """Whether a script was seen to give it a sparse gradient."""
@@ -62,6 +73,8 @@ def loss_scaling_of(wrapper: Any) -> Part:
 
 
 class KerasReader:
+    """Gathers one recipe from the optimizers of some weights, and the callbacks beside them."""
+
     def __init__(self, adapter: Any, horizon: Horizon, weights: list[ModelWeight], fit: FitArguments) -> None:
         self.adapter, self.keras, self.horizon, self.weights = adapter, adapter.keras, horizon, weights
         self.fit = fit
@@ -74,56 +87,65 @@ class KerasReader:
     def read(
         self, trained: Sequence[TrainedOptimizer], loss_scaling: Part | None, stand_in: bool = False
     ) -> Reading:
-        optimizers, miniatures, clips, averaging = [], [], [], []
+        """The recipe of these optimizers. `loss_scaling` is that of a wrapper around them."""
+        optimizers, miniatures = [], []
         for each, (schedule, curve) in zip(trained, self.schedules(trained)):
-            held = [self.index[key_of(variable)] for variable in each.variables]
-            optimizer = self.optimizer(each, held, schedule, curve)
-            optimizers.append(optimizer)
-            paths = self.adapter.paths()
-            if each.path:
-                is_eager = each.path == "default"
-                mode = "eager" if is_eager else each.path
-                paths = [Path(each.path, traced=not is_eager, slow=is_eager, mode=mode)]
-            keeps_all = stand_in and len(trained) == 1
-            sparse = each.sparse
-            if sparse is None:
-                sparse = stand_in or any(self.weights[index].tensor.layer == "embedding" for index in held)
-            self.unread += [phrase for phrase in each.course.later if phrase not in self.unread]
-            try:
-                miniatures.append(
-                    miniature_of(each.optimizer, optimizer, self.weights, curve, paths, keeps_all, sparse)
-                )
-            except Exception as error:
-                self.unread.append(
-                    f"the update rule of {optimizer.name}, which could not be made anew ({error})"
-                )
-                miniatures.append(Miniature(None))
+            optimizers.append(self.optimizer(each, schedule, curve))
+            miniatures.append(self.miniature(each, optimizers[-1], curve, stand_in, len(trained) == 1))
+            self.unread += each.summary.later
+        tensors, loop = [weight.tensor for weight in self.weights], self.loop(trained, loss_scaling)
+        unread = list(dict.fromkeys(self.unread))
+        recipe = Recipe(self.adapter.framework, tensors, optimizers, loop, stand_in, unread=unread)
+        took_part = [part for each in trained for part in (each.optimizer, rates.held_rate(each.optimizer))]
+        return Reading(recipe, self.adapter.prefix, miniatures, [*took_part, *self.setters, self.fit.model])
+
+    def indices(self, trained: TrainedOptimizer) -> list[int]:
+        """Where its variables are in `weights`."""
+        return [self.index[key_of(variable)] for variable in trained.variables]
+
+    def miniature(
+        self, trained: TrainedOptimizer, read: Optimizer, curve: np.ndarray, stand_in: bool, is_alone: bool
+    ) -> Miniature:
+        paths = self.adapter.paths()
+        if trained.path == "default":
+            paths = [Path("default", slow=True, mode="eager")]
+        elif trained.path:
+            paths = [Path(trained.path, traced=True, mode=trained.path)]
+        sparse = trained.sparse
+        if sparse is None:
+            layers = [self.weights[index].tensor.layer for index in self.indices(trained)]
+            sparse = stand_in or "embedding" in layers
+        try:
+            keeps_all = stand_in and is_alone
+            return miniature_of(trained.optimizer, read, self.weights, curve, paths, keeps_all, sparse)
+        except Exception as error:  # a class of the user's may raise anything
+            self.unread.append(f"the update rule of {read.name}, which could not be made anew ({error})")
+            return Miniature(None)
+
+    def loop(self, trained: Sequence[TrainedOptimizer], loss_scaling: Part | None) -> Loop:
+        """The length of the run, and the clipping, scaling and averaging that the optimizers do."""
+        clips, averaging = [], []
+        for each in trained:
+            optimizer, covered = each.optimizer, sorted(self.indices(each)) if len(trained) > 1 else []
             for name, kind in _CLIPS.items():
-                if limit := getattr(each.optimizer, name, None):
-                    clips.append(Clip(kind, float(limit), sorted(held) if len(trained) > 1 else []))  # type: ignore[arg-type]
-            if getattr(each.optimizer, "use_ema", False):
-                arguments = {"decay": each.optimizer.ema_momentum}
-                arguments["ema_overwrite_frequency"] = each.optimizer.ema_overwrite_frequency
-                averaging.append(Part("use_ema", arguments))
-            if factor := getattr(each.optimizer, "loss_scale_factor", None):
+                if limit := getattr(optimizer, name, None):
+                    clips.append(Clip(kind, float(limit), covered))
+            if getattr(optimizer, "use_ema", False):
+                decay, frequency = optimizer.ema_momentum, optimizer.ema_overwrite_frequency
+                averaging.append(Part("use_ema", {"decay": decay, "ema_overwrite_frequency": frequency}))
+            if factor := getattr(optimizer, "loss_scale_factor", None):
                 loss_scaling = Part("loss_scale_factor", {"scale": float(factor)})
         for callback in self.fit.callbacks:
             if type(callback).__name__ == "SwapEMAWeights":
                 averaging += rates.parts_of(callback, self.keras)
-        busiest = max(trained, key=lambda each: each.course.calls)
-        run, calls = busiest.course, accumulation_of(busiest.optimizer)
+        busiest = max(trained, key=lambda each: each.summary.calls)
+        run, calls = busiest.summary, accumulation_of(busiest.optimizer)
         steps = run.calls_per_epoch // calls or self.horizon.steps_per_epoch
-        loop = Loop(clips, 1.0, loss_scaling, averaging, run.calls // calls, run.epochs, steps)
-        tensors = [weight.tensor for weight in self.weights]
-        recipe = Recipe(self.adapter.framework, tensors, optimizers, loop, stand_in, unread=self.unread)
-        took_part = [each.optimizer for each in trained] + [
-            rates.held_rate(each.optimizer) for each in trained
-        ]
-        return Reading(recipe, self.adapter.prefix, miniatures, [*took_part, *self.setters, self.fit.model])
+        return Loop(clips, 1.0, loss_scaling, averaging, run.calls // calls, run.epochs, steps)
 
     def updates(self, trained: TrainedOptimizer) -> int:
         """How far the schedule is followed."""
-        run, horizon = trained.course, self.horizon
+        run, horizon = trained.summary, self.horizon
         stated = run.calls // accumulation_of(trained.optimizer) or run.epochs * horizon.steps_per_epoch
         return stated or horizon.steps or DEFAULT_STEPS
 
@@ -139,8 +161,8 @@ class KerasReader:
                 by_batch = accumulation_of(each.optimizer) > 1 and counts[0] > 0
                 schedule = Schedule(rates.parts_of(held, self.keras), "micro-batch" if by_batch else "update")
                 curve = rates.tabulate(held, counts, self.adapter)
-                found.append((schedule, curve if each.course.calls else until_negative(curve)))
-            elif each.course.parts:
+                found.append((schedule, curve if each.summary.calls else until_negative(curve)))
+            elif each.summary.parts:
                 found.append(self.set_by_hand(each))
             elif rows is None:
                 found.append((driven, np.array([each.rate])))
@@ -155,7 +177,7 @@ class KerasReader:
         return found
 
     def set_by_hand(self, trained: TrainedOptimizer) -> tuple[Schedule, np.ndarray]:
-        run, calls = trained.course, accumulation_of(trained.optimizer)
+        run, calls = trained.summary, accumulation_of(trained.optimizer)
         if run.rates is None:
             self.unread.append(f"the learning rate that the loop sets, because {run.unread}")
             return Schedule(run.parts, "update"), np.array([trained.rate])
@@ -180,8 +202,8 @@ class KerasReader:
         parts = [part for callback in self.setters for part in rates.parts_of(callback, self.keras)]
         by_batch = any(rates.acts_on_batches(callback, self.keras) for callback in self.setters)
         first, calls = settable[0], accumulation_of(settable[0].optimizer)
-        steps = first.course.calls_per_epoch or self.horizon.steps_per_epoch * calls
-        epochs = first.course.epochs or lengths.epochs_to_follow(self.horizon.steps, steps // calls)
+        steps = first.summary.calls_per_epoch or self.horizon.steps_per_epoch * calls
+        epochs = first.summary.epochs or lengths.epochs_to_follow(self.horizon.steps, steps // calls)
         wanted = self.updates(first) * calls if by_batch else epochs
         most = min(wanted, _MOST_BATCHES)
         optimizers, start = [each.optimizer for each in settable], [each.rate or 0.0 for each in settable]
@@ -191,7 +213,7 @@ class KerasReader:
             rehearsal.run(epochs, steps, by_batch, most)
         except Exception as error:
             reason = f"{type(error).__name__}: {error}".splitlines()[0]
-            is_past_a_table = isinstance(error, LookupError) and not first.course.epochs and rehearsal.rates
+            is_past_a_table = isinstance(error, LookupError) and not first.summary.epochs and rehearsal.rates
             if not is_past_a_table:
                 self.failure = f"{names} could not be driven ({reason})"
                 self.unread.append(f"the later rates that {names} set ({reason})")
@@ -201,18 +223,19 @@ class KerasReader:
         schedule = Schedule(parts, advances, follows_metric=rehearsal.logs.was_read)  # type: ignore[arg-type]
         return schedule, np.array(rehearsal.rates) if rehearsal.rates else None
 
-    def optimizer(
-        self, trained: TrainedOptimizer, held: list[int], schedule: Schedule, curve: np.ndarray
-    ) -> Optimizer:
+    def optimizer(self, trained: TrainedOptimizer, schedule: Schedule, curve: np.ndarray) -> Optimizer:
         optimizer, curves = trained.optimizer, Curves()
         peak, index = curves.add(curve)
-        config = {k: v for k, v in config_of(optimizer).items() if k not in (*_ELSEWHERE, *_NO_MATHS)}
+        config = {k: v for k, v in config_of(optimizer).items() if k not in (*_READ_APART, *_NO_MATHS)}
         shared = {"lr": rates.number(peak), **plain_items(config)}
         groups: dict[str, Group] = {}
-        for position, tensor in enumerate(held):
+        for position, tensor in enumerate(self.indices(trained)):
             options = _options_of(optimizer, position, self.weights[tensor], shared, self.keras)
             if options is None:
                 continue
+            for name in [name for name, value in options.items() if callable(value)]:
+                self.unread.append(f"later values of `{name}`, which a function of the port gives")
+                options[name] = rates.number(options[name](0))
             following = {} if index is None else {"lr": index}
             groups.setdefault(repr(options), Group([], options, following)).tensors.append(tensor)
         stoppers = [c for c in self.fit.callbacks if isinstance(c, self.keras.callbacks.EarlyStopping)]
@@ -239,7 +262,8 @@ def _options_of(
         if own is None:
             return None
         options.update(own, group=optimizer.group_names[position])
-        options["lr"] *= options.pop("lr_scale", 1.0)
+        if "lr_scale" in options:
+            options["lr"] *= options.pop("lr_scale")
     for role, thing in ("regularizer", weight.regularizer), ("constraint", weight.variable.constraint):
         if thing is not None:
             part = rates.parts_of(thing, keras)[0]

@@ -19,7 +19,7 @@ Finish = Callable[[], None]
 
 
 class Taps:
-    """What a backend supplies."""
+    """The callbacks of one backend: after each gradient, and after each call of an optimizer."""
 
     never_cleared = False
     """Whether a gradient was seen to be added to that of an earlier update."""
@@ -143,12 +143,9 @@ class TensorFlowTaps(Taps):
 
         @functools.wraps(assign)
         def assigned(this: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
-            is_watched = self.tally.tracks and not self.tally.done and hasattr(value, "op")
-            if (
-                is_watched
-                and value.op.type == "AddV2"
-                and (decay := decay_of(*map(coefficient, value.op.inputs)))
-            ):
+            is_watched = self.tally.tracks and not self.tally.done
+            is_sum = is_watched and hasattr(value, "op") and value.op.type == "AddV2"
+            if is_sum and (decay := decay_of(*map(coefficient, value.op.inputs))):
                 self.averaging.setdefault("assign", decay)
             return assign(this, value, *args, **kwargs)
 
@@ -208,9 +205,8 @@ class TensorFlowTaps(Taps):
             return "default"
         frame = inspect.currentframe()
         while frame:
-            if frame.f_code.co_name == "called" and getattr(
-                frame.f_locals.get("this"), "asked_for_xla", False
-            ):
+            function = frame.f_locals.get("this") if frame.f_code.co_name == "called" else None
+            if getattr(function, "asked_for_xla", False):
                 return "xla"
             frame = frame.f_back
         return "function"

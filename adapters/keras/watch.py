@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..reading import Reading
-from ..recipe import FirstUpdates, Mistake, Part
-from ..watch import frames, traced_loop
+from ..recipe import FirstUpdates, Mistake, Part, Recipe
+from ..watch import frames, traced_loop, varying_clip
 from ..watch.rehearsal import ObservedUpdates
-from ..watch.session import UPDATES, Session
-from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_treatment
+from ..watch.session import Session
+from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_gradient_handling
 from . import rates
 from .adapter import KerasAdapter
 from .miniature import KerasMiniature, decays
@@ -59,6 +59,8 @@ def _replace(owner: Any, name: str, hook: Any) -> None:
 
 
 class KerasWatcher:
+    """Hooks into one Keras package, and reads the recipe once its `Tally` has seen enough."""
+
     def __init__(self, session: Session, keras: Any) -> None:
         self.session, self.keras, self.is_keras_3 = session, keras, hasattr(keras, "ops")
         self.tally = Tally(session, self.awaited)
@@ -66,10 +68,12 @@ class KerasWatcher:
         self.made: list[Any] = []
         """The optimizers that the script's own code has made."""
         self.fits_again = False
+        self.later_changes: list[str] = []
+        """Clipping and options that the script changes as it trains, as for `Recipe.unread`."""
         self.unused: set[Any] = set()
         """The variables that were handed to an optimizer with no gradient."""
         self.scalers: list[Any] = []
-        self.fit, self.course = FitArguments(), traced_loop.LoopSummary()
+        self.fit, self.fit_summary = FitArguments(), traced_loop.LoopSummary()
         self.built_at: dict[int, traced_loop.Lines] = {}
         self.starting_rates: dict[int, float | None] = {}
         backend = keras.backend.backend()
@@ -89,12 +93,7 @@ class KerasWatcher:
     def awaited(self) -> list[Any]:
         """The optimizers that have not been called, apart from wrappers."""
         called = {id(track.subject.optimizer) for track in self.tally.tracks}
-        return [
-            optimizer
-            for optimizer in self.made
-            if id(optimizer) not in called and not hasattr(optimizer, "inner_optimizer")
-            if not hasattr(optimizer, "optimizers")
-        ]
+        return [each for each in self.made if id(each) not in called and not _is_wrapper(each)]
 
     def on_create(self, create: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         create(optimizer, *args, **kwargs)
@@ -116,15 +115,13 @@ class KerasWatcher:
             given = [rates.snapshot(callback) for callback in callbacks.callbacks]
             params = getattr(callbacks, "params", None) or {}
             epochs, steps = int(params.get("epochs") or 0), max(0, int(params.get("steps") or 0))
-            self.fit, self.course = (
-                FitArguments(callbacks.model, given),
-                traced_loop.LoopSummary(epochs * steps, epochs, steps),
-            )
+            self.fit = FitArguments(callbacks.model, given)
+            self.fit_summary = traced_loop.LoopSummary(epochs * steps, epochs, steps)
             self.fits_again = _fits_again()
             outer = getattr(callbacks.model, "optimizer", None)
             outer = getattr(outer, "inner_optimizer", outer)
             for optimizer in filter(None, [*self.made, *getattr(outer, "optimizers", [outer])]):
-                if not hasattr(optimizer, "inner_optimizer") and not hasattr(optimizer, "optimizers"):
+                if not _is_wrapper(optimizer):
                     self.starting_rates[id(optimizer)] = rates.constant_rate(optimizer, self.keras)
         return begin(callbacks, *args, **kwargs)
 
@@ -156,8 +153,8 @@ class KerasWatcher:
         gradients, variables = map(list, zip(*pairs))
         track, first = self.track(optimizer, gradients, variables), self.taps.first
         sampled = track.subject.sampled
-        ruled = self.rule_inputs(optimizer, gradients, variables) if sampled else []
-        ruled = [first(ruled[index]) for index in sampled]
+        inputs = self.rule_inputs(optimizer, gradients, variables) if sampled else []
+        inputs = [first(inputs[index]) for index in sampled]
         counter = getattr(optimizer, "_iterations", None)
         counter = optimizer.iterations if counter is None else counter
         before, count = [first(variables[index]) for index in sampled], [first(counter)]
@@ -165,7 +162,7 @@ class KerasWatcher:
         rate = [] if callable(rate) else [first(rate)]
         result = apply()
         after = [first(variables[index]) for index in sampled]
-        self.taps.report(track, gradients, before, ruled, after, rate, count, [first(counter)])
+        self.taps.report(track, gradients, before, inputs, after, rate, count, [first(counter)])
         return result
 
     def track(self, optimizer: Any, gradients: list[Any], variables: list[Any]) -> Track:
@@ -176,11 +173,11 @@ class KerasWatcher:
                 if variable.constraint is None and not hasattr(gradient, "dense_shape"):
                     kinds.setdefault((len(variable.shape), decays(optimizer, variable)), index)
             sampled = list(kinds.values()) if self.taps.replicas() == 1 else []
-            seen = (
-                None
-                if self.fit.model
-                else traced_loop.observe_first_call(self.built_at.get(id(optimizer), ()))
-            )
+            seen = None
+            if not self.fit.model:
+                seen = traced_loop.observe_first_call(self.built_at.get(id(optimizer), ()))
+            options = {*vars(optimizer), *getattr(optimizer, "_hyper", ())} - {"learning_rate", "lr"}
+            self.later_changes += varying_clip.later_changes(options, _hooks_of(self.fit))
             sparse = any(hasattr(gradient, "dense_shape") for gradient in gradients)
             watched = CalledOptimizer(optimizer, variables, self.taps.path(gradients), seen, sparse, sampled)
             self.tracks[key] = Track(watched, self.taps.signature(variables), accumulation_of(optimizer))
@@ -209,37 +206,40 @@ class KerasWatcher:
         reader = KerasReader(adapter, self.session.horizon, self.weights(models, variables), self.fit)
         called = [track.subject.optimizer for track in tracks]
         scalers = [scaler for scaler in self.scalers if _wraps(scaler, called)]
-        reading = reader.read(
-            [self.trained(track) for track in tracks], loss_scaling_of(scalers[0]) if scalers else None
-        )
-        optimizers, probes = [], []
+        trained = [self.trained(track) for track in tracks]
+        reading = reader.read(trained, loss_scaling_of(scalers[0]) if scalers else None)
+        optimizers, probes, unread = [], [], [*reading.recipe.unread, *self.later_changes]
         for track, optimizer, miniature in zip(tracks, reading.recipe.optimizers, reading.miniatures):
-            accumulation = optimizer.accumulation * track.gradients_per_call
-            period, shares = self.tally.period(track), self.tally.shares_backward(track)
-            optimizers.append(
-                replace(optimizer, accumulation=accumulation, period=period, shares_backward=shares)
-            )
+            optimizers.append(self.tally.as_called(track, optimizer))
             if track.probe:
                 probes.append((track.probe, [reader.index[key_of(v)] for v in track.subject.variables]))
             else:
-                reader.unread.append(
-                    f"clipping ahead of {optimizer.name}, whose gradients were not seen being made"
-                )
-            if miniature.target:
+                unread.append(f"clipping ahead of {optimizer.name}, whose gradients were not seen being made")
+            if miniature.target and not self.later_changes:  # the options of each update must be known
                 miniature.first_updates = _first_updates(track, miniature.target)
         for optimizer in self.awaited():
-            reader.unread.append(f"{type(optimizer).__name__}, which made no update in the first {PATIENCE}")
-        recipe, mistakes = with_treatment(replace(reading.recipe, optimizers=optimizers), probes), []
-        clips_by_hand = len(recipe.loop.clips) > len(reading.recipe.loop.clips)
-        if clips_by_hand and recipe.loop.loss_scaling and self.is_keras_3:  # it unscales only in `apply`
-            mistakes.append(Mistake("clipped-while-scaled", optimizers[0].name))
-        if self.taps.never_cleared:
-            mistakes.append(Mistake("never-cleared", optimizers[0].name))
+            unread.append(f"{type(optimizer).__name__}, which made no update in the first {PATIENCE}")
+        if self.fits_again:
+            unread.append("any later call of `fit`")
         averaging = [Part(name, {"decay": decay}) for name, decay in self.taps.averaging.items()]
-        loop = replace(recipe.loop, averaging=[*recipe.loop.averaging, *averaging])
-        unread = [*recipe.unread, "any later call of `fit`"] if self.fits_again else recipe.unread
-        reading.recipe = replace(recipe, loop=loop, mistakes=mistakes, unread=unread)
+        loop = replace(
+            reading.recipe.loop,
+            averaging=[*reading.recipe.loop.averaging, *averaging],
+            leftover_batches=trained[0].summary.leftover_batches(tracks[0], optimizers[0]),
+        )
+        recipe = replace(reading.recipe, optimizers=optimizers, loop=loop, unread=list(dict.fromkeys(unread)))
+        recipe = with_gradient_handling(recipe, probes)
+        clips_by_hand = len(recipe.loop.clips) > len(loop.clips)
+        reading.recipe = replace(recipe, mistakes=self.mistakes(recipe, clips_by_hand))
         return reading
+
+    def mistakes(self, recipe: Recipe, clips_by_hand: bool) -> list[Mistake]:
+        found, name = [], recipe.optimizers[0].name
+        if clips_by_hand and recipe.loop.loss_scaling and self.is_keras_3:  # it unscales only in `apply`
+            found.append(Mistake("clipped-while-scaled", name))
+        if self.taps.never_cleared:
+            found.append(Mistake("never-cleared", name))
+        return found
 
     def weights(self, models: list[Any], trained: list[Any]) -> list[ModelWeight]:
         """A model of which nothing is trained, such as a teacher, is not left out by mistake."""
@@ -255,7 +255,7 @@ class KerasWatcher:
         rate = self.starting_rates.get(id(watched.optimizer))
         if rate is None:
             rate = rates.number(seen[0]) if seen.size else rates.constant_rate(watched.optimizer, self.keras)
-        run = self.course if self.fit.model else self.follow(track, rate or 0.0)
+        run = self.fit_summary if self.fit.model else self.follow(track, rate or 0.0)
         return TrainedOptimizer(watched.optimizer, watched.variables, rate, watched.path, run, watched.sparse)
 
     def follow(self, track: Track, rate: float) -> traced_loop.LoopSummary:
@@ -292,6 +292,18 @@ def _fits_again() -> bool:
     return False
 
 
+def _hooks_of(fit: FitArguments) -> list[Any]:
+    """The functions that `fit` calls again and again."""
+    if fit.model is None:
+        return []
+    hooks = [getattr(callback, name) for callback in fit.callbacks for name in rates.TRAINING_HOOKS]
+    return [fit.model.train_step, *hooks]
+
+
+def _is_wrapper(optimizer: Any) -> bool:
+    return hasattr(optimizer, "inner_optimizer") or hasattr(optimizer, "optimizers")
+
+
 def _wraps(wrapper: Any, optimizers: list[Any]) -> bool:
     inner = wrapper.inner_optimizer
     return any(
@@ -301,18 +313,16 @@ def _wraps(wrapper: Any, optimizers: list[Any]) -> bool:
 
 def _first_updates(track: Track, miniature: KerasMiniature) -> FirstUpdates | None:
     watched, stride = track.subject, track.calls_per_update
-    samples, variables = (
-        track.untouched[stride - 1 :: stride],
-        [watched.variables[i] for i in watched.sampled],
-    )
+    samples = track.untouched[stride - 1 :: stride]
+    variables = [watched.variables[index] for index in watched.sampled]
     dtypes = set(map(dtype_of, variables))
     counts = [int(sample.state[0, 0]) for sample in track.untouched]
-    overwrites = getattr(watched.optimizer, "ema_overwrite_frequency", None) or UPDATES + PATIENCE
-    samples = samples[: overwrites - 1] if getattr(watched.optimizer, "use_ema", False) else samples
+    if getattr(watched.optimizer, "use_ema", False) and watched.optimizer.ema_overwrite_frequency:
+        samples = samples[: watched.optimizer.ema_overwrite_frequency - 1]  # the average then replaces θ
     if not samples or counts != list(range(len(counts))) or len(dtypes) != 1:
         return None  # it resumed from a checkpoint, or one optimizer takes turns on several models
-    decayed = [decays(watched.optimizer, variable) for variable in variables]
-    decayed = np.repeat(decayed, [min(ELEMENTS, int(np.prod(variable.shape))) for variable in variables])  # type: ignore[assignment]
+    sizes = [min(ELEMENTS, int(np.prod(variable.shape))) for variable in variables]
+    decayed = np.repeat([decays(watched.optimizer, variable) for variable in variables], sizes)
     ones = np.ones((len(samples), len(decayed)))
     settings = {name: np.max(value) * ones for name, value in miniature.options.items()}
     if "weight_decay" in settings:
@@ -320,9 +330,8 @@ def _first_updates(track: Track, miniature: KerasMiniature) -> FirstUpdates | No
     if samples[0].rate.size:
         settings["lr"] = np.array([sample.rate for sample in samples]) * ones
     else:
-        settings["lr"] = (
-            miniature.curve[np.minimum(np.arange(len(samples)), len(miniature.curve) - 1), None] * ones
-        )
+        steps = np.minimum(np.arange(len(samples)), len(miniature.curve) - 1)
+        settings["lr"] = miniature.curve[steps, None] * ones
     before, gradients, after = (
         np.array([getattr(sample, name) for sample in samples]) for name in ("before", "gradients", "after")
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import gc
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..recipe import Layer, Role, Tensor
@@ -18,6 +18,7 @@ _KINDS: list[tuple[Layer, tuple[str, ...]]] = [
     ("attention", ("Attention",)),
     ("linear", ("Dense",)),
 ]
+_ATTENTION = ("MultiHeadAttention", "GroupedQueryAttention")
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(["kernel", "recurrent_kernel", "depthwise_kernel", "pointwise_kernel"], "weight"),
     **dict.fromkeys(["gamma", "scale", "embeddings"], "weight"),
@@ -27,6 +28,8 @@ _ROLES: dict[str, Role] = {
 
 @dataclass(frozen=True)
 class ModelWeight:
+    """A variable, with what its model says of it."""
+
     variable: Any
     tensor: Tensor
     regularizer: Any = None
@@ -83,10 +86,9 @@ def weights_of(models: Sequence[Any], variables: Sequence[Any] = ()) -> list[Mod
         if key_of(weight.variable) not in unique:
             name = weight.tensor.name
             names[name] += 1
-            tensor = Tensor(**{**vars(weight.tensor), "name": f"{name}#{names[name]}".removesuffix("#1")})
-            unique[key_of(weight.variable)] = ModelWeight(
-                weight.variable, tensor, weight.regularizer, weight.model
-            )
+            if names[name] > 1:
+                name = f"{name}#{names[name]}"
+            unique[key_of(weight.variable)] = replace(weight, tensor=replace(weight.tensor, name=name))
     return list(unique.values())
 
 
@@ -119,24 +121,17 @@ def _own_name(variable: Any) -> str:
 
 
 def _tensor(variable: Any, path: list[str], owners: Sequence[Any], trainable: bool) -> Tensor:
-    name, classes = (
-        _own_name(variable),
-        [base.__name__ for owner in owners[-1:] for base in type(owner).__mro__],
-    )
-    kind: Layer = next((k for c in classes for k, words in _KINDS if any(w in c for w in words)), "other")
-    if kind == "linear" and len(owners) > 1 and type(owners[-2]).__name__ in _ATTENTION:
-        kind = "attention"
-    shape = [int(size) for size in variable.shape]
-    layer_class = "".join(classes[:1])
-    return Tensor(
-        "/".join([*path, name]),
-        shape,
-        dtype_of(variable),
-        kind,
-        _ROLES.get(name, "other"),
-        layer_class,
-        trainable,
-    )
+    name, shape = _own_name(variable), [int(size) for size in variable.shape]
+    layer_class = type(owners[-1]).__name__ if owners else ""
+    role, full_name = _ROLES.get(name, "other"), "/".join([*path, name])
+    return Tensor(full_name, shape, dtype_of(variable), _kind(owners), role, layer_class, trainable)
 
 
-_ATTENTION = ("MultiHeadAttention", "GroupedQueryAttention")
+def _kind(owners: Sequence[Any]) -> Layer:
+    """The kind of the innermost of these layers, by the name of its class or of a base class."""
+    for base in type(owners[-1]).__mro__ if owners else ():
+        for kind, words in _KINDS:
+            if any(word in base.__name__ for word in words):
+                in_attention = len(owners) > 1 and type(owners[-2]).__name__ in _ATTENTION
+                return "attention" if kind == "linear" and in_attention else kind
+    return "other"

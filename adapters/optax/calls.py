@@ -1,4 +1,4 @@
-"""Notes the calls that build transformations and schedules, since optax keeps none of their arguments."""
+"""Records the calls that build transformations and schedules, since optax keeps none of their arguments."""
 
 from __future__ import annotations
 
@@ -91,10 +91,10 @@ def _builders() -> dict[int, dict[str, Any]]:
 
 @contextlib.contextmanager
 def recording() -> Iterator[None]:
-    """Notes each call while it lasts, also in modules that have already run `from optax import …`."""
+    """Records each call while it lasts, also in modules that have already run `from optax import …`."""
     create = optax.MultiSteps.__init__
     if hasattr(create, "__wrapped__"):
-        yield  # an outer one is at work
+        yield  # calls are being recorded already
         return
 
     @functools.wraps(create)

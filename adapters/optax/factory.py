@@ -14,7 +14,7 @@ from ..reading import NotATarget, Reading
 from ..recipe import Horizon, Loop
 from ..scenario import model_shapes
 from . import calls
-from .hooks import Hooks
+from .hooks import TransformationHooks
 from .layout import Layout
 from .reader import OptaxReader
 from .stages import ScaledSchedule
@@ -78,7 +78,7 @@ def read(factory: Factory, horizon: Horizon) -> Reading:
         return init(params, **options)
 
     with calls.recording():
-        with Hooks(on_init).installed():
+        with TransformationHooks(on_init).installed():
             items = list(_items(factory.make(stand_in, stand_in)))
         transformations = list(filter(_is_transformation, items))
         returned = [item for item in items if _is_parameters(item)]
@@ -120,7 +120,6 @@ def _refuse_the_rest(items: list[Any], layouts: list[Layout]) -> None:
         if _is_transformation(item) or _is_parameters(item) or _is_model(item) or _is_state(item):
             continue
         if not any(item is value for value in used):
-            name = getattr(calls.call_of(item), "name", None) or getattr(
-                item, "__name__", type(item).__name__
-            )
+            call = calls.call_of(item)
+            name = call.name if call else getattr(item, "__name__", type(item).__name__)
             raise NotATarget(f"it also returned `{name}`, which its transformation does not use")

@@ -1,4 +1,4 @@
-"""Shows the outermost `init` and `update` of every transformation, whoever wrote it."""
+"""Intercepts the outermost `init` and `update` of every transformation, whoever wrote it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ Hook = Callable[..., Any]
 """Takes the transformation, a function that makes the call, and the call's arguments."""
 
 
-class Hooks:
+class TransformationHooks:
+    """While `installed`, calls its hooks in place of an `init` or `update` that no other has called."""
+
     def __init__(self, on_init: Hook, on_update: Hook | None = None) -> None:
         self.hooks = {"init": on_init, "update": on_update}
         self.local = threading.local()

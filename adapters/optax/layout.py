@@ -20,7 +20,8 @@ _SCALINGS = ("scale", "scale_by_schedule", "scale_by_learning_rate")
 _NO_RULE = (*CLIPS, *_SCALINGS, "add_decayed_weights", "identity", "zero_nans", "reduce_on_plateau")
 _NAMED_BY_STAGE = (*_SCALINGS, "ema", "add_noise")
 """Their arguments would be taken for the rule's own: the `decay` of `ema` is not that of RMSprop."""
-_NEUTRAL = ("weight_decay", "momentum")
+_ZERO_IF_ABSENT = ("weight_decay", "momentum")
+"""A group that lacks one of these, where another group has it, has it at 0."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class TensorGroup:
     def constant(self) -> float:
         """The learning rate is this times the schedules among `factors`."""
         signs = math.prod(factor.sign for factor in self.factors)
-        return -signs * math.prod(float(f.value) for f in self.factors if not callable(f.value)) + 0.0
+        product = math.prod(float(factor.value) for factor in self.factors if not callable(factor.value))
+        return -signs * product + 0.0  # never -0.0
 
     @property
     def injected_rate(self) -> float:
@@ -90,7 +92,7 @@ class Layout:
             for rule in dict.fromkeys(g.rule for g in groups)
         ]
         for members in self.optimizers:
-            for name in _NEUTRAL:
+            for name in _ZERO_IF_ABSENT:
                 if any(name in group.options for group in members):
                     for group in members:
                         group.options.setdefault(name, 0.0)

@@ -22,7 +22,7 @@ from .layout import Layout, TensorGroup
 from .runs import OptaxRun
 from .stages import Rebuilder
 
-_MANY = 100
+_COMPILED_ABOVE = 100
 """A scenario with more steps than this is compiled whole."""
 
 
@@ -136,8 +136,13 @@ class OptaxMiniature(Factory):
         return replace(self, is_scheduled=False, by_hand=None, compiled={})
 
     def overrides(self, rate: Any, shares: list[float]) -> dict[tuple[Any, str], Any]:
-        """`Rebuilder.settings` that give each tensor its share of `rate`, a schedule."""
-        found: dict[tuple[Any, str], tuple[float, bool]] = {}
+        """`Rebuilder.overrides` that give each tensor its share of `rate`, which is a schedule.
+
+        A group's learning rate is a product of factors, and groups may have a factor in common. The first
+        factor that no earlier group has fixed takes what is missing of the share.
+        """
+        constants: dict[tuple[Any, str], float] = {}
+        following = set()
         for group, share in zip(self.groups, shares or [1.0] * len(self.kept)):
             if group is None:
                 continue  # it is frozen
@@ -146,17 +151,19 @@ class OptaxMiniature(Factory):
             missing, has_rate = share, False
             for factor in group.factors:
                 source = factor.stage.source(factor.argument)
-                is_first = factor is group.factors[0]
-                direction = -1 if is_first else 1
-                wanted = direction * factor.sign * missing / source.factor, not has_rate
-                constant, follows = found.setdefault((source.owner, source.argument), wanted)
-                missing = missing / (direction * factor.sign * constant * source.factor) if constant else 1.0
-                has_rate = has_rate or follows
+                key = source.owner, source.argument
+                sign = -factor.sign if factor is group.factors[0] else factor.sign
+                if key not in constants:
+                    constants[key] = sign * missing / source.factor
+                    if not has_rate:
+                        following.add(key)
+                missing = missing / (sign * constants[key] * source.factor) if constants[key] else 1.0
+                has_rate = has_rate or key in following
             if share and not np.isclose(missing, 1):
                 raise Unsupported("its groups' rates cannot be set apart")
         return {
-            key: functools.partial(_times, constant, rate if f else None)
-            for key, (constant, f) in found.items()
+            key: functools.partial(_times, constant, rate if key in following else None)
+            for key, constant in constants.items()
         }
 
 
@@ -227,7 +234,7 @@ class MiniatureRun(OptaxRun):
         scenario = self.scenario
         events = [scenario.resume, scenario.jump, scenario.overflows, scenario.rows, scenario.scheduled]
         has_events = any(events) or scenario.curvature is not None or self.paired
-        if scenario.path != "jit" or scenario.steps <= _MANY or has_events:
+        if scenario.path != "jit" or scenario.steps <= _COMPILED_ABOVE or has_events:
             super().loop()
         else:
             self.loop_in_one_call()

@@ -35,6 +35,7 @@ class OptaxReader:
     unread: list[str] = field(default_factory=list)
     took_part: list[Any] = field(default_factory=list)
     known: dict[int, dict[Any, np.ndarray]] = field(default_factory=dict)
+    """For each length of run, the schedules that have been evaluated."""
 
     def add(
         self,
@@ -42,24 +43,24 @@ class OptaxReader:
         prefix: str = "",
         kept: list[int] | None = None,
         path: str = "",
-        course: LoopSummary | None = None,
+        summary: LoopSummary | None = None,
     ) -> int:
         """Adds its tensors and optimizers, and returns the index of its first tensor.
 
-        A factory on the stand-in gives all its tensors as `kept`. A script gives the `path` that it trains
-        on, and the `course` of its loop.
+        `prefix` tells several models apart. A factory on the stand-in
+        gives all its tensors as `kept`. A script gives the `path` that it trains on, and a loop `summary`.
         """
         if layout.only_averages:
             self.averaging.append(_part(layout.stages[0]))
             return len(self.tensors)
-        start, course = len(self.tensors), course or LoopSummary()
+        start, summary = len(self.tensors), summary or LoopSummary()
         for index, tensor in enumerate(layout.tree.tensors()):
             self.tensors.append(
                 replace(tensor, name=prefix + tensor.name, trainable=index not in layout.frozen)
             )
         paths = [replace(PATHS[path], trains=True)] if path else list(PATHS.values())
         for members in layout.optimizers:
-            optimizer = replace(self.optimizer(layout, members, start, course), path=path or "default")
+            optimizer = replace(self.optimizer(layout, members, start, summary), path=path or "default")
             small = kept if kept and len(layout.optimizers) == 1 else layout.kept(members)
             peaks = {index: group.options["lr"] for group in optimizer.groups for index in group.tensors}
             target = OptaxMiniature(
@@ -69,40 +70,41 @@ class OptaxReader:
                 small,
                 paths,
                 [peaks.get(start + i, 0.0) for i in small],
-                by_hand=course,
+                by_hand=summary,
             )
             self.optimizers.append(optimizer)
             self.miniatures.append(Miniature(target, [start + i for i in small], None, target.unscheduled()))
         clips = dict.fromkeys(s for members in layout.optimizers for group in members for s in group.clips)
         for stage in clips:
             limit = next(iter(stage.arguments.values()))
-            covered = (
-                [] if len(stage.tensors) == len(layout.tree) and not layout.frozen else sorted(stage.tensors)
-            )
-            kind = "other" if callable(limit) else CLIPS[stage.name]
-            self.clips.append(
-                Clip(kind, 0.0 if callable(limit) else float(limit), [start + i for i in covered])
-            )
+            covers_all = len(stage.tensors) == len(layout.tree) and not layout.frozen and not prefix
+            covered = [] if covers_all else [start + index for index in sorted(stage.tensors)]
+            if callable(limit):
+                self.clips.append(Clip("other", 0.0, covered))
+                self.unread.append(f"the limit of {stage.name}, which follows a schedule")
+            else:
+                self.clips.append(Clip(CLIPS[stage.name], float(limit), covered))
         self.took_part += [stage.transformation.update for stage in layout.stages]
         return start
 
     def optimizer(
-        self, layout: Layout, members: list[TensorGroup], start: int, course: LoopSummary
+        self, layout: Layout, members: list[TensorGroup], start: int, summary: LoopSummary
     ) -> Optimizer:
         curves, groups = Curves(), []
-        steps = course.calls // layout.accumulation or self.horizon.steps or DEFAULT_STEPS
+        steps = summary.calls // layout.accumulation or self.horizon.steps or DEFAULT_STEPS
         for group in members:
             options, following = {}, {}
             values = values_of(layout, group, steps, self.known.setdefault(steps, {}))
-            if course.rates is not None and group.injected_rate:
-                values["lr"] = values["lr"] / group.injected_rate * course.rates
-            elif isinstance(values["lr"], np.ndarray) and not course.calls:
+            if summary.rates is not None and group.injected_rate:
+                values["lr"] = values["lr"] / group.injected_rate * summary.rates
+            elif isinstance(values["lr"], np.ndarray) and not summary.calls:
                 values["lr"] = until_negative(values["lr"])
             for name, value in values.items():
                 if isinstance(value, np.ndarray):
                     value, curve = curves.add(value)
                     value = shortest(np.float32(value))
-                    following.update({} if curve is None else {name: curve})
+                    if curve is not None:
+                        following[name] = curve
                 options[name] = value
             groups.append(Group([start + index for index in group.tensors], options, following))
             if group.tensors and not group.factors and group.rule:
@@ -110,24 +112,23 @@ class OptaxReader:
         held = {index for group in members for index in group.tensors}
         stages = [stage for stage in layout.stages if stage.tensors & held]
         schedules = [v for g in members for v in (*(f.value for f in g.factors), *g.options.values())]
-        parts = [*_schedule_parts(list(filter(callable, schedules))), *course.parts]
+        parts = [*_schedule_parts(list(filter(callable, schedules))), *summary.parts]
         plateaus = [_part(stage) for stage in stages if stage.name == "reduce_on_plateau"]
         late_clips = [s for s in stages if s.name in CLIPS and not any(s in g.clips for g in members)]
         guards = [stage for stage in stages if stage.name == "zero_nans"]  # no option or trajectory shows it
         name = name_of(layout.transformation)
         if len(layout.optimizers) > 1:
             name = f"{' and '.join(members[0].rule) or 'no rule'} in {name}"
-        advances: Any = "update" if parts or plateaus else "never"
+        schedule = Schedule([*parts, *plateaus], "never", curves.curves, follows_metric=bool(plateaus))
+        if summary.by_epoch:
+            schedule = replace(schedule, advances="epoch")
+        elif schedule.parts:
+            schedule = replace(schedule, advances="update")
         return Optimizer(
             name,
             groups,
             wrappers=[_part(stage) for stage in stages if stage.wraps or stage in (*late_clips, *guards)],
-            schedule=Schedule(
-                [*parts, *plateaus],
-                "epoch" if course.by_epoch else advances,
-                curves.curves,
-                bool(plateaus),
-            ),
+            schedule=schedule,
             accumulation=layout.accumulation,
             averages=layout.averages,
             shares_backward=members is not layout.optimizers[0],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import operator
 import types
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,8 @@ _MASKS = ("mask", "weight_decay_mask", "trust_ratio_mask", "freeze_mask", "param
 _SWITCHED_OFF = {"trust_ratio_mask": ("trust_coefficient",)}
 _SCALARS = {bool, int, float, str}
 _DECAYS = ("weight_decay", "weight_decay_rate")
+_MARK, _OTHER_MARK = 0.5, 0.25
+"""Given to a factory in place of a schedule. The stage arguments that change with them follow it."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class ArgumentSource:
 
 @dataclass(frozen=True, eq=False)
 class OptaxStage:
-    """One transformation that is no mere arrangement of others."""
+    """One transformation that does work of its own, unlike `chain` or `masked`."""
 
     name: str
     arguments: dict[str, Any]
@@ -66,7 +69,7 @@ class OptaxStage:
         return self.injected.get(argument) or ArgumentSource(identity(self.transformation), argument)
 
     def arguments_for(self, tensor: int) -> dict[str, Any]:
-        """The arguments that this tensor may have otherwise than the rest."""
+        """The arguments that a mask or a tree sets for this tensor alone."""
         switched = {name: 0.0 for name, off in self.off.items() if tensor in off and name in self.arguments}
         return {**switched, **{name: values[tensor] for name, values in self.by_tensor.items()}}
 
@@ -105,8 +108,10 @@ def name_of(transformation: Any) -> str:
     holder = identity(transformation)
     name = call.name if call else getattr(holder, "__qualname__", type(holder).__name__).split(".")[0]
     inner = _inside(list((call.arguments if call else enclosed(transformation)).values()))
-    names = dict.fromkeys(map(name_of, inner)) if name in ("multi_transform", "partition") else None
-    return f"{name}({', '.join(names or map(name_of, inner))})" if inner else name
+    names = [name_of(each) for each in inner]
+    if name in ("multi_transform", "partition"):
+        names = list(dict.fromkeys(names))
+    return f"{name}({', '.join(names)})" if inner else name
 
 
 def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = None) -> Iterator[OptaxStage]:
@@ -125,7 +130,7 @@ def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = 
         yield from _injected(transformation, call, call.injector, tree, routed)
     elif "param_labels" in marks:
         for label, inner in arguments["transforms"].items():
-            yield from stages_of(inner, tree, where("param_labels", lambda mark, label=label: mark == label))  # type: ignore[misc]
+            yield from stages_of(inner, tree, where("param_labels", functools.partial(operator.eq, label)))
     elif call and name in _FREEZING:
         key = "mask" if name == "freeze" else "freeze_mask"
         yield OptaxStage("set_to_zero", {}, where(key, np.all), transformation, is_routed=True)
@@ -138,11 +143,9 @@ def stages_of(transformation: Any, tree: Tree, tensors: frozenset[int] | None = 
         within: tuple[str, ...] = ()
         if not call or name not in _ROUTING:
             within = (name,)
-            off = {
-                option: where(key, lambda mark: not mark)
-                for key in marks
-                for option in _SWITCHED_OFF.get(key, _DECAYS)
-            }
+            off = {}
+            for key in marks:
+                off.update(dict.fromkeys(_SWITCHED_OFF.get(key, _DECAYS), where(key, operator.not_)))
             own = {k: v for k, v in arguments.items() if k not in marks and not _inside(v)}
             trees = {
                 k: list(map(plain, jax.tree_util.tree_leaves(v))) for k, v in own.items() if tree.mirrors(v)
@@ -169,7 +172,7 @@ class ScaledSchedule:
 def _injected(
     transformation: Any, call: BuilderCall, injector: BuilderCall, tree: Tree, tensors: frozenset[int] | None
 ) -> list[OptaxStage]:
-    """The factory only ever sees numbers. Each schedule is put back wherever its number turns up."""
+    """The stages of `inject_hyperparams`, with each injected schedule in the arguments that it reaches."""
     static = injector.arguments["static_args"]
     followed = {
         name: value
@@ -179,22 +182,21 @@ def _injected(
     }
 
     def built(**changed: float) -> list[OptaxStage]:
-        arguments = {**call.arguments, **dict.fromkeys(followed, 0.5), **changed}
+        arguments = {**call.arguments, **dict.fromkeys(followed, _MARK), **changed}
         return list(stages_of(apply(injector.arguments["inner_factory"], arguments), tree, tensors))
 
-    stages, found = built(), []
+    stages, sources = built(), {}
     for name in followed:
-        for stage, other in zip(stages, built(**{name: 0.25})):
+        for stage, other in zip(stages, built(**{name: _OTHER_MARK})):
             for key, value in stage.arguments.items():
                 if type(plain(value)) is float and plain(value) != plain(other.arguments[key]):
-                    found.append(
-                        (stage, key, ArgumentSource(identity(transformation), name, 2 * plain(value)))
-                    )
-    for stage, key, source in found:
+                    sources[stage, key] = ArgumentSource(identity(transformation), name, plain(value) / _MARK)
+    for (stage, key), source in sources.items():
         value, stage.injected[key] = followed[source.argument], source
-        stage.arguments[key] = (
-            ScaledSchedule(value, source.factor) if callable(value) else plain(value) * source.factor
-        )
+        if callable(value):
+            stage.arguments[key] = ScaledSchedule(value, source.factor)
+        else:
+            stage.arguments[key] = plain(value) * source.factor
     return stages
 
 
@@ -204,8 +206,8 @@ class Rebuilder:
 
     tree: Tree
     kept: list[int]
-    settings: Mapping[tuple[Any, str], Any] = field(default_factory=dict)
-    """Other values for some arguments, by `ArgumentSource.owner` and `ArgumentSource.argument`. Each is a schedule."""
+    overrides: Mapping[tuple[Any, str], Any] = field(default_factory=dict)
+    """Schedules that replace some arguments, by the `owner` and `argument` of their `ArgumentSource`."""
 
     def __call__(self, value: Any) -> Any:
         if is_transformation(value) and not inspect.isclass(value):
@@ -245,7 +247,7 @@ class Rebuilder:
         return apply(injecting, arguments)
 
     def argument(self, owner: Any, name: str, value: Any, is_injected: bool = False) -> Any:
-        schedule = self.settings.get((owner, name))
+        schedule = self.overrides.get((owner, name))
         if schedule is None:
             return self(value)
         return schedule if callable(value) or is_injected or name == "learning_rate" else schedule(0)

@@ -52,7 +52,7 @@ class Tree:
         ]
 
     def marks(self, mask: Any) -> list[Any]:
-        """What a mask or a tree of labels says of each tensor. It may be a function, or stop short."""
+        """What a mask or a tree of labels says of each tensor. It may be a function, or a prefix tree."""
         whole = self.structure.unflatten(self.blanks)
         if callable(mask) and all(map(callable, jax.tree_util.tree_leaves(mask))):
             mask = mask(whole)

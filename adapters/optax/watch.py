@@ -14,14 +14,14 @@ import optax
 
 from .. import jax_taps
 from ..reading import NotATarget, Reading, plain
-from ..recipe import FirstUpdates, Loop, Mistake, Part
-from ..watch import traced_loop
+from ..recipe import FirstUpdates, Loop, Mistake, MistakeKind, Part
+from ..watch import traced_loop, varying_clip
 from ..watch.imports import after_import
 from ..watch.rehearsal import ObservedUpdates
 from ..watch.session import Session
-from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_treatment
+from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_gradient_handling
 from . import calls
-from .hooks import Hooks
+from .hooks import TransformationHooks
 from .layout import CLIPS, Layout
 from .miniature import OptaxMiniature
 from .reader import OptaxReader
@@ -46,8 +46,8 @@ class CalledTransformation:
 
 def install(session: Session) -> None:
     watcher = OptaxWatcher(session)
-    watcher.lasting.enter_context(calls.recording())
-    watcher.lasting.enter_context(watcher.hooks.installed())
+    watcher.patches.enter_context(calls.recording())
+    watcher.patches.enter_context(watcher.hooks.installed())
     jax_taps.tap_gradients(watcher.tally, lambda: [*watcher.signatures])
     jax_taps.tap_averaging(lambda: [*watcher.signatures], lambda d: watcher.note("tree.map", {"decay": d}))
     watcher.tap_incremental_update()
@@ -55,15 +55,19 @@ def install(session: Session) -> None:
 
 
 class OptaxWatcher:
+    """Follows each transformation that is called, and reads the recipe once its `Tally` has seen enough."""
+
     def __init__(self, session: Session) -> None:
         self.session, self.tally = session, Tally(session, self.awaited)
-        self.hooks, self.lasting = Hooks(self.on_init, self.on_update), contextlib.ExitStack()
+        self.hooks, self.patches = TransformationHooks(self.on_init, self.on_update), contextlib.ExitStack()
         self.started: dict[Any, Any] = {}
         self.built_at: dict[Any, traced_loop.Lines] = {}
         self.signatures: set[Any] = set()
         self.tracks: dict[Any, Track | None] = {}
         self.averaging: list[Part] = []
         self.loss_scaling: Part | None = None
+        self.later_changes: list[str] = []
+        """Clipping and options that the script changes as it trains, as for `Recipe.unread`."""
 
     def awaited(self) -> list[Any]:
         """The transformations that have a state, but have not been called, nor has any like them."""
@@ -96,23 +100,9 @@ class OptaxWatcher:
         key = owner, jax.tree_util.tree_structure(gradients), tensors
         if key not in self.tracks:
             self.tracks[key] = self.track(transformation, gradients, leaves)
+            self.later_changes += varying_clip.later_changes(_injected_names(state) - set(RATES))
         if track := self.tracks[key]:
-            watched = track.subject
-            moves = jax.tree_util.tree_leaves(getattr(result[0], "fast", result[0]))
-            moves = [moves[index] for index in watched.sampled]
-            weights = jax.tree_util.tree_leaves(getattr(params, "fast", params))
-            before = [weights[index] for index in watched.sampled] if weights else [0 * m for m in moves]
-            ruled = _rule_inputs(watched.layout, leaves, state)
-            before, moves = ([jax_taps.flat(x)[:ELEMENTS] for x in each] for each in (before, moves))
-            watched.report(
-                leaves,
-                before,
-                [ruled[index] for index in watched.sampled],
-                [(theta + move).astype(theta.dtype) for theta, move in zip(before, moves)],
-                _parts(state, RATES)[:1],
-                _parts(state, _COUNTERS)[:4],
-                _parts(result[1], _COUNTERS)[:4],
-            )
+            _report(track.subject, leaves, params, state, *result)
         return result
 
     def track(self, transformation: Any, gradients: Any, leaves: list[Any]) -> Track | None:
@@ -178,51 +168,47 @@ class OptaxWatcher:
         probes, mistakes, loop = [], [], Loop()
         for number, track in enumerate(tracks, 1):
             watched, first = track.subject, len(reader.optimizers)
-            followed = self.follow(track, reader)
+            kinds = _mistakes(track)
+            drops_state = "state-discarded" in kinds
+            summary = self.follow(track, reader, drops_state)
             prefix = f"model {number}/" if len(tracks) > 1 else ""
-            start = reader.add(watched.layout, prefix, path=watched.path, course=followed)
-            if followed.calls // track.calls_per_update >= loop.updates:
-                updates, steps = (
-                    n // track.calls_per_update for n in (followed.calls, followed.calls_per_epoch)
+            start = reader.add(watched.layout, prefix, path=watched.path, summary=summary)
+            reader.optimizers[first:] = [self.tally.as_called(track, o) for o in reader.optimizers[first:]]
+            mistakes += [Mistake(kind, reader.optimizers[first].name) for kind in kinds]
+            if (updates := summary.calls // track.calls_per_update) >= loop.updates:
+                loop = Loop(
+                    updates=updates,
+                    epochs=summary.epochs,
+                    steps_per_epoch=summary.calls_per_epoch // track.calls_per_update,
+                    leftover_batches=summary.leftover_batches(track, reader.optimizers[first]),
                 )
-                loop = Loop(updates=updates, epochs=followed.epochs, steps_per_epoch=steps)
             if track.probe:
                 probes.append((track.probe, range(start, len(reader.tensors))))
             else:
-                reader.unread.append(
-                    "clipping outside optax, since the gradients did not come from `jax.grad`"
-                )
-            for index in range(first, len(reader.optimizers)):
-                optimizer, miniature = reader.optimizers[index], reader.miniatures[index]
-                reader.optimizers[index] = replace(
-                    optimizer,
-                    accumulation=optimizer.accumulation * track.gradients_per_call,
-                    period=self.tally.period(track),
-                    shares_backward=optimizer.shares_backward or self.tally.shares_backward(track),
-                )
-                miniature.first_updates = _first_updates(track, miniature.target)
-            found = _mistakes(track, reader.optimizers[first].name)
-            mistakes += found
-            if any(mistake.kind == "state-discarded" for mistake in found):
+                reader.unread.append("clipping outside optax, as the gradients did not come from `jax.grad`")
+            if not drops_state and not self.later_changes:  # either would be taken for another rule
                 for miniature in reader.miniatures[first:]:
-                    miniature.first_updates = None  # that mistake, and not the rule, is why they would differ
+                    miniature.first_updates = _first_updates(track, miniature.target)
         reader.averaging += self.averaging
+        reader.unread += self.later_changes
         for transformation in self.awaited():
             reader.unread.append(f"{name_of(transformation)}, which made no update in the first {PATIENCE}")
         reading = reader.reading(replace(loop, loss_scaling=self.loss_scaling), mistakes=mistakes)
-        reading.recipe = with_treatment(reading.recipe, probes)
+        reading.recipe = with_gradient_handling(reading.recipe, probes)
         reading.took_part += [name for name in ("flax", "equinox", "haiku") if name in sys.modules]
         return reading
 
-    def follow(self, track: Track, reader: OptaxReader) -> traced_loop.LoopSummary:
+    def follow(self, track: Track, reader: OptaxReader, drops_state: bool) -> traced_loop.LoopSummary:
         """The run of the loop, which may set a rate that `inject_hyperparams` keeps in the state."""
         layout, observed = track.subject.layout, []
         if any(group.injected_rate for members in layout.optimizers for group in members):
             observed = [sample.rate[0] for sample in track.untouched if sample.rate.size]
-        options = RATES if observed else ()
-        followed = traced_loop.follow(
-            track.subject.seen, self.session.horizon, options, observed, traced_loop.keyed_rate
-        )
+        options, seen, horizon = RATES if observed else (), track.subject.seen, self.session.horizon
+        followed = traced_loop.follow(seen, horizon, options, observed, traced_loop.keyed_rate)
+        if seen and drops_state and not (followed.calls or followed.epochs):
+            # A loop that calls `init` is taken for one over runs. Here it may be the training loop itself.
+            seen = replace(seen, built_at=())
+            followed = traced_loop.follow(seen, horizon, options, observed, traced_loop.keyed_rate)
         reader.unread += followed.later
         if followed.unread:
             reader.unread.append(f"the learning rate that the loop sets, because {followed.unread}")
@@ -231,13 +217,46 @@ class OptaxWatcher:
         return followed
 
 
-def _parts(state: Any, names: tuple[str, ...]) -> list[Any]:
+def _report(
+    watched: CalledTransformation, gradients: list[Any], params: Any, state: Any, updates: Any, new_state: Any
+) -> None:
+    """Has one call of `update` reported whenever it runs."""
+
+    def sampled(tree: Any) -> list[Any]:
+        leaves = jax.tree_util.tree_leaves(getattr(tree, "fast", tree))  # `lookahead` keeps two sets
+        return [jax_taps.flat(leaves[index])[:ELEMENTS] for index in watched.sampled]
+
+    moves = sampled(updates)
+    before = sampled(params) if jax.tree_util.tree_leaves(params) else [0 * move for move in moves]
+    inputs = _rule_inputs(watched.layout, gradients, state)
+    watched.report(
+        gradients,
+        before,
+        [inputs[index] for index in watched.sampled],
+        [(theta + move).astype(theta.dtype) for theta, move in zip(before, moves)],
+        _state_elements(state, RATES)[:1],
+        _state_elements(state, _COUNTERS)[:4],
+        _state_elements(new_state, _COUNTERS)[:4],
+    )
+
+
+def _injected_names(state: Any) -> set[str]:
+    """The options that `inject_hyperparams` keeps in a state, where a loop can set them."""
+    paths = [path for path, _ in jax.tree_util.tree_leaves_with_path(state)]
+    return {path[-1].key for path in paths if _is_injected(path)}
+
+
+def _is_injected(path: Any) -> bool:
+    return len(path) > 1 and getattr(path[-2], "name", "") == "hyperparams" and hasattr(path[-1], "key")
+
+
+def _state_elements(state: Any, names: tuple[str, ...]) -> list[Any]:
     """The first element of each tensor that a state holds under one of these names."""
     return [
         jax_taps.flat(leaf)[:1]
         for path, leaf in jax.tree_util.tree_leaves_with_path(state)
         if any(getattr(key, "name", None) in names for key in path)
-        or (len(path) > 1 and getattr(path[-2], "name", "") == "hyperparams" and path[-1].key in names)
+        or (_is_injected(path) and path[-1].key in names)
     ]
 
 
@@ -284,16 +303,18 @@ def _first_updates(track: Track, miniature: OptaxMiniature) -> FirstUpdates | No
     return FirstUpdates(before, gradients, after, settings, dtypes.pop())
 
 
-def _mistakes(track: Track, name: str) -> list[Mistake]:
+def _mistakes(track: Track) -> list[MistakeKind]:
     """A pure function changes nothing unless the loop keeps what it returns."""
-    samples, found = track.untouched, []
-    pairs = list(zip(samples, samples[1:]))
-    moved = [(one, following) for one, following in pairs if (one.state[0] != one.state[1]).any()]
-    if len(moved) > 1 and all((following.state[0] == one.state[0]).all() for one, following in moved):
-        found.append(Mistake("state-discarded", name))
-    moved = [
-        (one, following) for one, following in pairs if one.before.any() and (one.before != one.after).any()
-    ]
-    if len(moved) > 1 and all((following.before == one.before).all() for one, following in moved):
-        found.append(Mistake("updates-discarded", name))
+    states_repeat, params_repeat = [], []
+    for call, following in zip(track.untouched, track.untouched[1:]):
+        state, new_state = call.state
+        if (state != new_state).any():
+            states_repeat.append((following.state[0] == state).all())
+        if call.before.any() and (call.before != call.after).any():
+            params_repeat.append((following.before == call.before).all())
+    found: list[MistakeKind] = []
+    if len(states_repeat) > 1 and all(states_repeat):
+        found.append("state-discarded")
+    if len(params_repeat) > 1 and all(params_repeat):
+        found.append("updates-discarded")
     return found

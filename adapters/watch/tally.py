@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..recipe import Part, Recipe
+from ..recipe import Optimizer, Part, Recipe
 from . import clipping
 from .session import UPDATES, Session
 
@@ -162,9 +162,18 @@ class Tally:
         first = self.stepped[0]
         return track is not first and track.source >= 0 and track.sources[-1] in first.sources
 
+    def as_called(self, track: Track, optimizer: Optimizer) -> Optimizer:
+        """`optimizer` with what the loop adds: accumulation by hand, how often it steps, and on what loss."""
+        return replace(
+            optimizer,
+            accumulation=optimizer.accumulation * track.gradients_per_call,
+            period=self.period(track),
+            shares_backward=optimizer.shares_backward or self.shares_backward(track),
+        )
 
-def with_treatment(recipe: Recipe, probes: Sequence[tuple[Sample, Sequence[int]]]) -> Recipe:
-    """Adds what the loop does to gradients between computing them and handing them to the optimizer.
+
+def with_gradient_handling(recipe: Recipe, probes: Sequence[tuple[Sample, Sequence[int]]]) -> Recipe:
+    """Adds how the loop clips and scales gradients before it hands them to the optimizer.
 
     `probes` are the calls that got huge gradients, each with the tensors that its rows are for.
     """
@@ -180,18 +189,21 @@ def with_treatment(recipe: Recipe, probes: Sequence[tuple[Sample, Sequence[int]]
                 probed[index] = clipping.ProbedGradient(sent, left[:size], tensor.dtype == "bfloat16")
     if not probed:
         return recipe
-    parts = len(probes[0][0].replaced)
-    clips, factor = clipping.explain(probed, parts)
-    optimizers, is_mean = [], parts > 1 and factor == 1 / parts
+    batches = len(probes[0][0].replaced)
+    clips, factor = clipping.explain(probed, batches)
+    is_mean = batches > 1 and factor == 1 / batches
+    by_tensor = {}
+    if factor is None:  # the tensors have no factor in common, but each may have its own
+        by_tensor = {index: clipping.explain({index: gradient})[1] for index, gradient in probed.items()}
+    unread = list(recipe.unread)
+    if None in by_tensor.values() or any(clip.kind == "other" for clip in clips):
+        unread.append("by how much gradients are scaled or clipped, which is no fixed number")
+    optimizers = []
     for optimizer in recipe.optimizers:
-        held = [index for group in optimizer.groups for index in group.tensors if index in probed]
-        apart = {}
-        for index in held if factor is None else ():
-            own_clips, own_factor = clipping.explain({index: probed[index]})
-            if not own_clips and own_factor not in (None, 1):
-                apart[recipe.tensors[index].name] = own_factor
-        wrappers = [*optimizer.wrappers, Part("gradient factors", apart)] if apart else optimizer.wrappers
+        held = [index for group in optimizer.groups for index in group.tensors]
+        factors = {recipe.tensors[i].name: by_tensor[i] for i in held if by_tensor.get(i) not in (None, 1)}
+        wrappers = [*optimizer.wrappers, Part("gradient factors", factors)] if factors else optimizer.wrappers
         optimizers.append(replace(optimizer, averages=optimizer.averages or is_mean, wrappers=wrappers))
     factor = 1.0 if is_mean or factor is None else factor
     loop = replace(recipe.loop, clips=[*clips, *recipe.loop.clips], gradient_factor=factor)
-    return replace(recipe, optimizers=optimizers, loop=loop)
+    return replace(recipe, optimizers=optimizers, loop=loop, unread=unread)

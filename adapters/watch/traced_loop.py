@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ..recipe import Horizon, Part
+from ..recipe import CODE, Horizon, Optimizer, Part
 from . import frames
 from .rehearsal import ObservedUpdates, Rehearsal
 from .scope import LoopAnalysis
 from .slicing import Unreadable
+from .tally import Track
 
 _FRAMEWORKS = ("jax", "flax", "equinox", "optax", "keras", "tf_keras", "tensorflow")
 _COMPILED_LOOPS = ("jax._src.lax.control_flow.loops", "tensorflow.python.ops.while_v2")
@@ -30,6 +31,8 @@ class LoopSummary:
     calls: int = 0
     epochs: int = 0
     calls_per_epoch: int = 0
+    batches_per_epoch: int = 0
+    """More than the calls where the loop accumulates gradients by hand."""
     rates: np.ndarray | None = None
     """Where the loop sets the rate: one for each epoch if `by_epoch`, or else for each call."""
     by_epoch: bool = False
@@ -38,6 +41,17 @@ class LoopSummary:
     """Why a rate that is set by hand could not be followed."""
     later: list[str] = field(default_factory=list)
     """What the loop changes after the first updates, as for `Recipe.unread`."""
+
+    def leftover_batches(self, track: Track, optimizer: Optimizer) -> int:
+        """`Loop.leftover_batches`, for an optimizer that this loop calls."""
+        by_hand = track.gradients_per_call
+        if self.batches_per_epoch > self.calls_per_epoch and self.batches_per_epoch % by_hand:
+            return self.batches_per_epoch % by_hand
+        # An optimizer that accumulates by itself carries on into the next epoch, as a port does. But its
+        # epochs then differ in their number of updates, which a schedule by epoch shows.
+        if optimizer.schedule.advances == "epoch":
+            return self.calls_per_epoch % track.calls_per_update * by_hand
+        return 0
 
 
 def running_lines() -> Lines:
@@ -82,25 +96,29 @@ def follow(
             rewind()
 
         played = rehearsal.play(restart, lambda _: rates.append(read()) if read else None, lambda: None)
-        values = (
-            np.array(rates, "float32").astype(float) if read else np.full(len(observed), [*observed, 0][0])
-        )
+        if not read:  # nothing sets it, so it must keep its first value
+            rates.extend(observed[0] for _ in observed)
+        values = np.array(rates, "float32").astype(float)
         if not np.allclose(values[: len(observed)], observed[: len(values)], rtol=1e-5, atol=0):
             raise Unreadable("the loop's arithmetic does not give the rates that were seen")
     except Unreadable as reason:
         if not analysis.setters and len(set(observed)) <= 1:
             return LoopSummary(later=analysis.unread)
         digest = hashlib.sha256("\n".join(sorted(set(analysis.setters))).encode()).hexdigest()[:8]
-        parts = [
-            Part("the loop", {"digest of its code": digest, **analysis.arguments} if analysis.setters else {})
-        ]
-        return LoopSummary(parts=parts, unread=str(reason), later=analysis.unread)
+        arguments = {CODE: digest, **analysis.arguments} if analysis.setters else {}
+        return LoopSummary(parts=[Part("the loop", arguments)], unread=str(reason), later=analysis.unread)
 
     summary, starts = LoopSummary(later=analysis.unread), played.epoch_starts
     if played.knows_epoch_length and starts:
-        summary.calls_per_epoch = starts[1] if len(starts) > 1 else played.updates if played.ended else 0
+        summary.batches_per_epoch = played.turns_per_epoch
+        if len(starts) > 1:
+            summary.calls_per_epoch = starts[1]
+        elif played.ended:
+            summary.calls_per_epoch = played.updates
     if played.ended:
-        summary.calls, summary.epochs = played.updates if played.knows_epoch_length else 0, len(starts)
+        summary.epochs = len(starts)
+        if played.knows_epoch_length:
+            summary.calls = played.updates
     if read:
         summary.by_epoch = bool(starts) and rehearsal.sets_by_epoch
         summary.rates = values[starts] if summary.by_epoch else values
