@@ -148,13 +148,14 @@ def _run_headline(results: Results, described: Sequence[rules.RuleRow]) -> str:
         elif targets:
             who = summary.listed(targets) if len(targets) == 2 else len(targets)
             parts.append(f"{who} follow momentum {name}")
+    measured = _measured(results)
+    total = summary.count(len(measured), "target") if parts else _named(measured)  # each name only once
     if len(results.concerns) > 1:
         parts.append(f"{len(results.concerns)} things need attention")
     elif results.concerns:
         parts.append("1 thing needs attention")
     elif not results.problems:
         parts.append("nothing needs attention")
-    total = summary.count(len(_measured(results)), "target")
     return f"Measured {total}: {'; '.join(parts)}." if parts else f"Measured {total}."
 
 

@@ -54,6 +54,12 @@ def test_an_unwritable_file_leaves_the_others_alone(project, name):
     assert not (project.out / "results.json").exists()
 
 
+def test_an_error_in_bisect_replaces_an_earlier_verdict(project):
+    project.write("optconform-out/junit.xml", "<testsuites/>")
+    project.run(2, "bisect", "toy.Momentum", "--package", "toy", "--good", "2", "--bad", "1")
+    assert "older release" in ElementTree.parse(project.out / "junit.xml").find(".//error").text
+
+
 def test_two_runs_that_share_a_folder_leave_the_files_of_one(project):
     project.finish(0, *(project.start("run", target) for target in ("toy.Momentum", "unruly.py:Calm")))
     (winner,) = project.rules()
@@ -111,6 +117,7 @@ def test_a_project_imports_its_own_modules(laid_out, target):
     [
         ("toy.Momentun", 2, "Did you mean toy.Momentum?"),
         ("troch.optim.SGD", 2, "torch.optim.SGD"),
+        ("__main__.Mine", 2, "No target matches"),
         ("unruly.py", 2, "Say which class or function"),
         ("missing.py:Calm", 2, "no file missing.py"),
         ("missing.module:Calm", 2, "no module missing"),

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from optconform.adapters import paths
-from optconform.reports import junit, markdown, phrases, terminal, wrapping
+from optconform.reports import html, junit, markdown, phrases, terminal, wrapping
 from optconform.reports.changes import Cause, Change
 from optconform.reports.comparison import Comparison
 from optconform.reports.findings import Case, Finding
 from optconform.reports.html import figures
 from optconform.reports.lookup import Lookup
 from optconform.reports.model import Environment, Results, Target
+from optconform.reports.outline import Outline
 from optconform.reports.recipe import StoredOptimizer, StoredRecipe
 from optconform.reports.repro import scripts
 
@@ -111,7 +112,12 @@ def test_a_target_that_did_not_load_is_not_counted_as_measured():
     unloaded = found("load", "", "a.py:B", status="error", failure="raises")
     assert "Nothing was measured." in printed(run(unloaded, problems=["no module"]))
     text = printed(run(unloaded, found("family", "sgd"), problems=["no module"]))
-    assert "The run is incomplete. Measured 1 target." in text
+    assert "The run is incomplete. Measured toy.A." in text
+
+
+def test_the_page_lists_the_unchecked_parts_of_a_recipe_as_not_measured():
+    results = run(found("family", "sgd"), outlines={"toy.A": Outline("SGD", not_checked=["its EMA"])})
+    assert "toy.A: its EMA" in html.render(results).partition('id="not-measured"')[2]
 
 
 def test_an_event_with_the_value_1_keeps_it():

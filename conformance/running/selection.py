@@ -128,15 +128,16 @@ def check_spelling(patterns: Sequence[str], known: Sequence[Framework], remember
             module, _, last = pattern.rpartition(".")
             if _is_importable(module.partition(".")[0]):
                 raise BadInput(f"No target matches {pattern!r}. For a module, write '{module}:{last}'.")
-            raise unmatched(pattern, _likely_names(last, known))
+            raise unmatched(pattern, _likely_names(pattern, known))
 
 
-def _likely_names(optimizer: str, known: Sequence[Framework]) -> list[str]:
+def _likely_names(pattern: str, known: Sequence[Framework]) -> list[str]:
     """What a mistyped target may have meant, as far as that is known before any framework is imported."""
-    names = []
-    for framework in known:
-        module = f"{framework.prefix}.optimizers" if "keras" in framework.prefix else framework.prefix
-        names += [f"{module}.{optimizer}", f"{framework.prefix}.*"]
+    names = [f"{framework.prefix}.*" for framework in known]
+    if "." in pattern:
+        for framework in known:
+            module = f"{framework.prefix}.optimizers" if "keras" in framework.prefix else framework.prefix
+            names.append(f"{module}.{pattern.rpartition('.')[2]}")
     return names
 
 
@@ -144,9 +145,9 @@ def _is_importable(package: str) -> bool:
     """Whether it is a file or folder here, or an installed package that is no framework's."""
     if not package.isidentifier() or any(package in (*f.needs, "tf") for f in FRAMEWORKS):
         return False
-    return (
-        os.path.exists(f"{package}.py") or os.path.isdir(package) or bool(importlib.util.find_spec(package))
-    )
+    if os.path.exists(f"{package}.py") or os.path.isdir(package):
+        return True
+    return package != "__main__" and bool(importlib.util.find_spec(package))  # which raises for that name
 
 
 def members(host: Host, channel: Channel, timeout: float, remembered: Collection[str]) -> list[Job]:

@@ -88,10 +88,10 @@ class Evidence:
             return Reproduction(why_none=str(why))
 
     def plot(self) -> Markup:
-        """Returns both sides of the gap's element, step by step; empty if they were not kept."""
+        """Returns both sides of the gap's element, step by step; empty if there is nothing to draw."""
         gap = self.gap
         pairs = list(zip(gap.expected_curve, gap.observed_curve, strict=False))[:_MOST_POINTS] if gap else []
-        if not gap or not pairs:
+        if not gap or all(observed is None for _, observed in pairs):
             return Markup()
         expected, observed = np.array(pairs, float).T
         steps, label, name = gap.start + np.arange(len(pairs)), self.quantity, self.observed_side
