@@ -115,7 +115,7 @@ def _as_arguments(options: dict[str, Any], base: dict[str, Any], defaults: dict[
         if item := _TUPLE_ITEM.fullmatch(name):
             changed_items.setdefault(item["option"], {})[int(item["index"])] = value
         elif isinstance(value, dict):
-            arguments[name] = code.Expression(value["code"]) if "code" in value else dict(value["items"])
+            arguments[name] = code.RawCode(value["code"]) if "code" in value else dict(value["items"])
         else:
             arguments[name] = value
     for name, changed in changed_items.items():

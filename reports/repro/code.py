@@ -14,7 +14,7 @@ class Inexpressible(Exception):
     """There is no short script for the finding. The message says why."""
 
 
-class Expression(str):
+class RawCode(str):
     """Code, which goes into a script as it is."""
 
     def __repr__(self) -> str:
@@ -50,7 +50,7 @@ def literal(value: Any) -> str:
 
 def arguments(options: Mapping[str, Any], **expressions: str) -> str:
     """Returns keyword arguments. An option whose name starts with `*` is passed by position."""
-    given = {**options, **{key: Expression(code) for key, code in expressions.items()}}
+    given = {**options, **{key: RawCode(code) for key, code in expressions.items()}}
     return ", ".join(
         f"*{value!r}" if key.startswith("*") else f"{name(key)}={value!r}" for key, value in given.items()
     )
