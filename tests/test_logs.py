@@ -38,6 +38,7 @@ RESAVED = {
     "capitals and padding": lambda rows: saved(rows, lambda cell: f" {cell.upper()} "),
     "title and empty rows": lambda rows: saved([["Run 7, by epoch"], [], *rows[:3], [""] * 5, *rows[3:], []]),
     "scientific": lambda rows: saved(rows, lambda c: f"{float(c):.2E}" if re.fullmatch(r"[\d.]+", c) else c),
+    "a row of totals": lambda rows: saved([*rows, ["Total", *["3"] * (len(rows[0]) - 1)]]),
     "sorted backwards": lambda rows: saved([rows[0], *rows[:0:-1]]),
     "two files joined": lambda rows: saved([*rows[:3], rows[0], *rows[3:]]),
 }
@@ -119,6 +120,8 @@ def test_a_point_in_a_step_is_read_by_its_neighbours(read, cells, steps):
         ('{"step": 0,', {}, "not valid JSON"),
         ("epoch,iter,lr\n0,0,1\n0,5,1\n1,0,1\n", {}, "starts again.*--steps-per-epoch"),
         ("epoch,lr\n0,1\n0,2\n1,3\n1,4\n", {"epoch": 2}, "changes within an epoch"),
+        ("step,lr\n0,1\n1767225600,1\n", {"steps": None}, "over the limit of 5,000,000"),
+        ("epoch,lr\n0,1\n9000,1\n", {"steps": None, "epoch": 10**6}, "over the limit of 5,000,000"),
         ("\n", {}, "empty"),
         ("step,lr\n0,1\n".encode("utf-16"), {}, "not UTF-8"),
     ],
@@ -188,6 +191,11 @@ def test_a_line_that_was_cut_short_is_never_another_rate(read, spelling):
         log = read(text[:-cut])
         assert log.rates.tolist() == RATES[:7]
         assert "incomplete" in log.gap
+
+
+def test_a_last_rate_in_full_precision_needs_no_line_break(read):
+    log = read("step,lr\n0,0.00030163600000000005\n1,0.000301334364000001", 2)
+    assert (len(log.rates), log.gap) == (2, "")
 
 
 @pytest.mark.slow

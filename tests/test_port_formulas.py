@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from optconform.adapters.recipe import Optimizer, Recipe
 from optconform.port.explain import network
+from optconform.port.read import coverage
 from optconform.port.read.curves import allowance
 from optconform.port.read.fitting import fit
 from optconform.port.write import code, formulas
@@ -93,6 +95,14 @@ def test_the_changes_of_a_long_schedule_include_every_phase():
 def test_the_allowance_does_not_hide_a_boundary_that_is_a_step_late():
     values = np.where(T < 3000, 0.1, 0.0999)
     assert (np.abs(values - np.where(T <= 3000, 0.1, 0.0999)) > 100 * allowance(T, values)).any()
+
+
+def test_optimizers_at_other_intervals_are_not_described_alike():
+    def lost(period):
+        optimizers = [Optimizer("critic", []), Optimizer("actor", [], period=period)]
+        return list(coverage.of_loop(Recipe("torch", [], optimizers), None, {}))
+
+    assert lost(5) == lost(5) != lost(2)
 
 
 def test_the_stand_in_gradient_is_that_of_its_loss():

@@ -117,6 +117,12 @@ def test_names_that_spell_the_same_words_have_no_rule():
     assert grouping.find([*layer("a_b"), *layer("a.b")], [0, 0, 1, 1]) is None
 
 
+def test_a_command_in_a_comment_does_not_declare_an_encoding():
+    text = code.comment("From python train.py --position-encoding=rope, for 9 steps.")
+    assert "rope" in text
+    compile(text.encode(), "ported.py", "exec")
+
+
 def test_any_edit_of_a_port_shows():
     sealed = files.seal("rate = 0.1\n")
     assert files.is_unedited(sealed)

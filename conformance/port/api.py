@@ -11,18 +11,18 @@ from optconform.reports.summary import count
 from optconform.running.settings import Settings
 from optconform.running.workers import Failed
 
-from . import files, plan, prove, stages
+from . import destination_worker, files, prove
+from .destination_worker import DestinationWorker
 from .explain import naive, summary
-from .plan import Plan
+from .plan import Plan, make_plan
 from .prove import Candidate
 from .read import builtin, logs, recipes, sources
 from .read.builtin import Builtin
 from .read.original import Original
-from .read.recipes import NoRule
+from .read.rules import NoRule
 from .read.sources import Source
-from .read.treatments import Method
+from .read.treatments import IdentifiedRule
 from .request import Request, label_of
-from .stages import DestinationWorker
 from .write.destinations import DESTINATIONS
 
 _FAMILIES = ("sgd", "adam")
@@ -57,20 +57,20 @@ def port(
     output.prepare(out)
     files.check_replaceable(out)
     with (
-        stages.opened(to, settings) as stage,
+        destination_worker.opened(to, settings) as worker,
         sources.opened(recipe, settings, steps, steps_per_epoch) as source,
     ):
-        ported = port_source(request, source, stage, settings)
-    write(ported, out)
+        ported = port_source(request, source, worker, settings)
+    files.save(ported, out)
     return ported
 
 
 def write(ported: Port, out: Path) -> None:
-    """Saves `ported.py` and `report.html`."""
+    """Saves `ported.py` and `report.html` again, as after `training` has been filled in."""
     files.save(ported, out)
 
 
-def port_source(request: Request, source: Source, stage: DestinationWorker, settings: Settings) -> Port:
+def port_source(request: Request, source: Source, worker: DestinationWorker, settings: Settings) -> Port:
     """The port of an open recipe, proved on an open destination."""
     epoch = sources.epoch_length(source.recipe, request.steps_per_epoch)
     steps, log = request.steps or sources.stated_length(source.recipe, epoch), None
@@ -85,7 +85,7 @@ def port_source(request: Request, source: Source, stage: DestinationWorker, sett
         if other := next((name for name in families if name not in _FAMILIES), None):
             raise NoRule(f"The recipe's optimizer follows the rule of {other}.")
         settings.progress(f"Proving the port in {request.to}")
-        original.short_run  # noqa: B018  (taken now, so that a failure is laid to the recipe)
+        original.short_run  # noqa: B018  (run now, so that a failure is reported as the recipe's)
     except NoRule as reason:
         ported.reasons = [f"{reason} {_SCOPE}"]
         return ported
@@ -93,30 +93,28 @@ def port_source(request: Request, source: Source, stage: DestinationWorker, sett
         raise CannotMeasure(f"Could not run {ported.recipe}: {failure}") from None
 
     try:
-        drawn = plan.draw(request.function, original, functools.partial(_namesake, request.to, stage))
+        plan = make_plan(request.function, original, functools.partial(_measure_builtin, request.to, worker))
         with ThreadPoolExecutor(1) as pool:
-            explaining = pool.submit(naive.explain, drawn, original)
-            _write_and_prove(ported, drawn, original, stage, _origin(ported, request, epoch))
+            explaining = pool.submit(naive.explain, plan, original)
+            _write_and_prove(ported, plan, original, worker, _origin(ported, request, epoch))
             ported.explanation = explaining.result()
     except Failed as failure:
         raise CannotMeasure(f"Could not run the port in {request.to}: {failure}") from None
-    ported.naive = " and ".join(dict.fromkeys(update.builtin.name for update in drawn.updates))
-    ported.versions = {**drawn.updates[0].builtin.versions, **ported.versions}
-    ported.assumption = " ".join(
-        [*original.log_notes, summary.assumption(original, request.is_script)]
-    ).strip()
-    ported.settings = summary.settings(drawn)
-    ported.notes = [*summary.notes(drawn, original, request.is_script), *original.notes]
-    ported.schedules = [
-        line for role in drawn.roles for line in summary.lines(role, drawn.values(role), steps)
-    ]
+    ported.naive = " and ".join(dict.fromkeys(update.builtin.name for update in plan.updates))
+    ported.versions = {**plan.updates[0].builtin.versions, **ported.versions}
+    assumed = [*original.log_notes, summary.assumption(original, request.is_script)]
+    ported.assumption = " ".join(filter(None, assumed))
+    ported.settings = summary.settings(plan)
+    ported.notes = [*summary.notes(plan, original, request.is_script), *original.notes]
+    ported.schedules = [line for role in plan.roles for line in summary.lines(role, plan.values(role), steps)]
     return ported
 
 
-def _namesake(to: str, stage: DestinationWorker, method: Method) -> Builtin:
+def _measure_builtin(to: str, worker: DestinationWorker, method: IdentifiedRule) -> Builtin:
+    """The destination's optimizer that goes by the usual name of this rule."""
     offered = DESTINATIONS[to].optimizers
     name = next(offered[usual] for usual in builtin.usual_names(method) if usual in offered)
-    return builtin.measure(name, method, stage, stage.framework, stage.timeout)
+    return builtin.measure(name, method, worker, worker.framework, worker.timeout)
 
 
 def _origin(ported: Port, request: Request, epoch: int) -> str:
@@ -129,18 +127,19 @@ def _origin(ported: Port, request: Request, epoch: int) -> str:
 
 
 def _write_and_prove(
-    ported: Port, drawn: Plan, original: Original, stage: DestinationWorker, origin: str
+    ported: Port, plan: Plan, original: Original, worker: DestinationWorker, origin: str
 ) -> None:
     """Fills in the first draft that passes every trial or, if none does, the last."""
-    known = [f"Not carried over: {part}." for part in drawn.lost] + original.doubts
+    known = [f"Not carried over: {part}." for part in plan.lost] + original.doubts
     has_empty_group = any(not group.tensors for each in original.recipe.optimizers for group in each.groups)
-    if drawn.stand_in and (drawn.sorts or has_empty_group or original.recipe.selects):
+    if plan.stand_in and (plan.sorts or has_empty_group or original.recipe.selects):
         known.append(_ON_STAND_IN)
     drafts = DESTINATIONS[ported.to].drafts
-    *_, other = drafts(drawn.with_rates_times(0.5))
-    for draft in drafts(drawn):
-        candidate = Candidate(draft.render(origin), drawn.function, beside=other.render(origin))
-        outcome = prove.prove(candidate, original, stage)
+    # The port of another recipe, which must not disturb this one when both are imported.
+    *_, other = drafts(plan.with_lr_times(0.5))
+    for draft in drafts(plan):
+        candidate = Candidate(draft.render(origin), plan.function, beside=other.render(origin))
+        outcome = prove.prove(candidate, original, worker)
         if not outcome.failures:
             break
     ported.proof, ported.reasons = outcome.proof, known + outcome.failures

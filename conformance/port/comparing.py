@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from optconform import output
+from optconform.adapters.recipe import Horizon
 from optconform.errors import BadInput, CannotMeasure
 from optconform.recipes import command
 from optconform.reference.traits import TRAITS
@@ -17,30 +18,22 @@ from optconform.reports.porting import Series
 from optconform.running.settings import Settings
 from optconform.running.workers import Failed
 
-from . import files, prove, stages
+from . import destination_worker, files, prove
 from .explain import pairing, summary
-from .explain.differences import Contrast, title_of
+from .explain.differences import SetupPair, title_of
 from .explain.effects import NetworkTrainer
 from .prove import Candidate
 from .read import recipes, sources
 from .read.original import Original
-from .read.recipes import NoRule
+from .read.rules import NoRule
 from .read.sources import Source
 from .read.values import Value
 from .request import check_length, label_of
 from .write.destinations import DESTINATIONS
 
 _SETTLED = 0.01
-"""A schedule that stays within this share of its peak from its last value has done what it does."""
+"""A schedule that stays within this share of its peak of its last value has settled."""
 _SHORTEST = 200
-
-
-@dataclass(frozen=True)
-class Length:
-    """What the user said of the run."""
-
-    steps: int | None = None
-    steps_per_epoch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,7 @@ def compare(
     for target in (first, second):
         sources.check_target(target)
     output.prepare(out)
-    targets, length = (first, second), Length(steps, steps_per_epoch)
+    targets, length = (first, second), Horizon(steps or 0, steps_per_epoch or 0)
     if bool(files.code_of(first)) != bool(files.code_of(second)):
         compared = _with_port(targets, length, settings)
     else:
@@ -84,8 +77,12 @@ def compare(
     return compared
 
 
-def read_side(target: str, source: Source, length: Length, usual: int = 0) -> ReadRecipe:
+def read_side(target: str, source: Source, length: Horizon, usual: int = 0) -> ReadRecipe:
     """One recipe over its own run. `usual` is the length for one that states none."""
+    if any(optimizer.schedule.follows_metric for optimizer in source.recipe.optimizers):
+        raise BadInput(
+            f"{label_of(target)}: The schedule follows a metric, so its learning rates are unknown."
+        )
     try:
         epoch = sources.epoch_length(source.recipe, length.steps_per_epoch)
         stated = length.steps or sources.stated_length(source.recipe, epoch)
@@ -97,7 +94,7 @@ def read_side(target: str, source: Source, length: Length, usual: int = 0) -> Re
         raise BadInput(f"{label_of(target)}: {error}") from None
 
 
-def _side_by_side(targets: Sequence[str], length: Length, settings: Settings) -> Compared:
+def _side_by_side(targets: Sequence[str], length: Horizon, settings: Settings) -> Compared:
     sides = []
     for target in targets:  # one at a time, so that a script never sees the files of the other
         with sources.opened(target, settings, length.steps, length.steps_per_epoch) as source:
@@ -111,8 +108,8 @@ def _labels(targets: Sequence[str]) -> list[str]:
     return list(targets) if labels[0] == labels[1] and not command.is_script(targets[0]) else labels
 
 
-def _with_rate(original: Original, other: Original) -> Original:
-    """A built-in that has no default learning rate, at that of the other side."""
+def _with_default_lr(original: Original, other: Original) -> Original:
+    """A built-in optimizer with no default learning rate takes that of the other side."""
     if not original.defaults or "lr" in original.defaults:
         return original
     (only,) = filter(None, set(original.treatments))
@@ -122,23 +119,23 @@ def _with_rate(original: Original, other: Original) -> Original:
 
 def compare_sides(one: ReadRecipe, other: ReadRecipe) -> Compared:
     """The comparison of two recipes that have been read."""
-    first = _with_rate(one.original, other.original)
-    second = _with_rate(other.original, first)
+    first = _with_default_lr(one.original, other.original)
+    second = _with_default_lr(other.original, first)
     targets, stated = (one.target, other.target), (one.stated, other.stated)
     length = min((side.original.steps for side in (one, other) if side.has_length), default=first.steps)
     names = _labels(targets)
     compared = Compared(names[0], names[1], length, {**one.versions, **other.versions})
 
     paired = pairing.pair(first, second)
-    ours, theirs = pairing.regimens(paired, first, second)
-    # Clipping that no regimen can hold must not be measured as if there were none.
+    ours, theirs = pairing.setups(paired, first, second)
+    # Where one side clips in a way that cannot be simulated, clipping is listed, and not measured.
     unlike_clipping = any(each.recipe.loop.clips and not each.clipping for each in (first, second))
     if unlike_clipping:
         ours, theirs = replace(ours, clipping=None), replace(theirs, clipping=None)
-    contrast = Contrast(paired.tensors, ours, theirs, length)
+    both = SetupPair(paired.tensors, ours, theirs, length)
     shown = length if any(stated) else _eventful_length(length, first, second)
-    if differences := list(contrast.differences()):
-        trainer = NetworkTrainer(paired.tensors, contrast.pairs, shown)
+    if differences := list(both.differences()):
+        trainer = NetworkTrainer(paired.tensors, both.pairs, shown)
         compared.explanation = trainer.explain(ours, differences, theirs if len(differences) > 1 else None)
     if all(stated) and stated[0] != stated[1]:
         compared.unmeasured.append(f"A runs for {stated[0]:,} steps, and B for {stated[1]:,}.")
@@ -148,8 +145,9 @@ def compare_sides(one: ReadRecipe, other: ReadRecipe) -> Compared:
         if unlike_clipping and own.clipping:
             compared.notes.append(f"{name}: Just before each update, {own.clipping}.")
         compared.notes += [f"{name}: {note}" for note in _notes(own, target)]
-    compared.doubts += filter(None, [paired.doubt])
-    compared.harmless = list(dict.fromkeys(_harmless(contrast, first, second)))
+    if paired.doubt:
+        compared.doubts.append(paired.doubt)
+    compared.harmless = list(dict.fromkeys(_harmless(both, first, second)))
     compared.schedules = _schedules({"A": first, "B": second}, shown)
     return compared
 
@@ -164,16 +162,16 @@ def _notes(original: Original, target: str) -> Iterator[str]:
         yield "It was read on a stand-in model, so your own layer names were not checked."
 
 
-def _harmless(contrast: Contrast, first: Original, second: Original) -> Iterator[str]:
-    """The traits on which the two rules may well differ, but which these recipes never bring out."""
+def _harmless(both: SetupPair, first: Original, second: Original) -> Iterator[str]:
+    """The traits on which the two rules may differ, but with no effect on these recipes."""
     for trait in TRAITS:
         answers = [
             {each.get(trait) for optimizer in side.optimizers for each in optimizer.method.fitting} - {None}
             for side in (first, second)
         ]
-        agree = all(a.rule.answers.get(trait) == b.rule.answers.get(trait) for a, b in contrast.alike)
+        agree = all(a.rule.answers.get(trait) == b.rule.answers.get(trait) for a, b in both.alike)
         is_open = all(answers) and len(answers[0] | answers[1]) > 1 and not trait.startswith("zero-")
-        if contrast.alike and agree and is_open:
+        if both.alike and agree and is_open:
             yield f"{title_of(trait)}: its variants take the same steps here."
 
 
@@ -196,7 +194,7 @@ def _schedules(sides: dict[str, Original], steps: int) -> dict[str, list[Series]
     }
 
 
-def _with_port(targets: Sequence[str], length: Length, settings: Settings) -> Compared:
+def _with_port(targets: Sequence[str], length: Horizon, settings: Settings) -> Compared:
     """Compares a recipe with a `ported.py` by the proof, since a port's function wants the recipe's model."""
     port, recipe = targets if files.code_of(targets[0]) else targets[::-1]
     code, function = files.code_of(port), port.rpartition(":")[2]
@@ -205,22 +203,21 @@ def _with_port(targets: Sequence[str], length: Length, settings: Settings) -> Co
     if not to or function not in defined:
         return _side_by_side(targets, length, settings)  # which says what is wrong with it
     with (
-        stages.opened(to, settings) as stage,
+        destination_worker.opened(to, settings) as worker,
         sources.opened(recipe, settings, length.steps, length.steps_per_epoch) as source,
     ):
         side = read_side(recipe, source, length, files.steps_of(code))
         try:
-            outcome = prove.prove(Candidate(code, function, beside=""), side.original, stage)
+            outcome = prove.prove(Candidate(code, function, beside=""), side.original, worker)
         except Failed as failure:
             raise CannotMeasure(f"Could not compare {label_of(port)}: {failure}") from None
     original = side.original
     if outcome.failures and "group_of" not in defined:
         # With no groups it takes any model, and can be read like any other function to say what differs.
-        length = replace(length, steps=original.steps)
         with contextlib.suppress(BadInput, CannotMeasure):
-            with sources.opened(port, settings, length.steps, None) as source:
-                read = read_side(port, source, Length(original.steps))
-            compared = compare_sides(*((side, read) if recipe == targets[0] else (read, side)))
+            with sources.opened(port, settings, original.steps, None) as source:
+                read = read_side(port, source, Horizon(original.steps))
+            compared = compare_sides(side, read) if recipe == targets[0] else compare_sides(read, side)
             if compared.differences:
                 return compared
     name, other = ("A", "B") if recipe == targets[0] else ("B", "A")

@@ -35,7 +35,7 @@ def code_of(target: str) -> str:
 
 
 def contents_of(code: str) -> tuple[set[str], set[str]]:
-    """The modules that a port imports, and the functions that it defines. None if it is not Python."""
+    """The modules that a port imports, and the functions that it defines. Empty if it is not Python."""
     try:
         statements = ast.parse(code).body
     except (SyntaxError, ValueError):

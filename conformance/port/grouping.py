@@ -17,7 +17,7 @@ from optconform.adapters.twin import USUAL_LEAVES
 
 
 @dataclass(frozen=True)
-class Kind:
+class TensorKind:
     """Something that every framework can say of a tensor."""
 
     holds: Callable[[Tensor], bool]
@@ -25,18 +25,18 @@ class Kind:
 
 
 KINDS = {
-    "is_bias": Kind(lambda tensor: tensor.role == "bias", "biases"),
+    "is_bias": TensorKind(lambda tensor: tensor.role == "bias", "biases"),
     # Keras and flax give the biases of attention two dimensions, where torch gives them one.
-    "is_vector": Kind(lambda tensor: tensor.role == "bias" or len(tensor.shape) < 2, "vectors"),
-    "in_norm": Kind(lambda tensor: tensor.layer == "norm", "norms"),
-    "in_embedding": Kind(lambda tensor: tensor.layer == "embedding", "embeddings"),
-    "in_convolution": Kind(lambda tensor: tensor.layer == "convolution", "convolutions"),
+    "is_vector": TensorKind(lambda tensor: tensor.role == "bias" or len(tensor.shape) < 2, "vectors"),
+    "in_norm": TensorKind(lambda tensor: tensor.layer == "norm", "norms"),
+    "in_embedding": TensorKind(lambda tensor: tensor.layer == "embedding", "embeddings"),
+    "in_convolution": TensorKind(lambda tensor: tensor.layer == "convolution", "convolutions"),
 }
 """By their names in `ported.py`. The earlier ones carry over to another framework more surely."""
-_SUREST = ("is_bias", "is_vector", "in_norm")
+_PORTABLE_KINDS = ("is_bias", "is_vector", "in_norm")
 _MOST_MERGES = 50
 
-Test = tuple[str, bool]
+KindTest = tuple[str, bool]
 """One of `KINDS`, and whether it must hold."""
 
 
@@ -44,7 +44,7 @@ Test = tuple[str, bool]
 class Branch:
     """The tensors that pass all these tests go to this group."""
 
-    tests: tuple[Test, ...]
+    tests: tuple[KindTest, ...]
     group: int
 
 
@@ -66,17 +66,17 @@ def _spelled(name: str) -> list[str]:
     return re.findall(r"\^|\d+|[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
-def _counts(phrase: str) -> bool:
+def _has_number(phrase: str) -> bool:
     return any(word.isdigit() for word in words(phrase))
 
 
 def find(tensors: Sequence[Tensor], groups: Sequence[int]) -> list[Clause] | None:
     """The clauses that put each tensor in its group, to be tried in order. None if names cannot tell."""
     everything = range(len(tensors))
-    search = _Search(tensors, groups, (*_SUREST, "in_embedding"))
+    search = _Search(tensors, groups, (*_PORTABLE_KINDS, "in_embedding"))
     if branches := search.branches(everything):
         return [Clause((), branches)]
-    clauses = _Search(tensors, groups, _SUREST).clauses()
+    clauses = _Search(tensors, groups, _PORTABLE_KINDS).clauses()
     # The numbers that a Sequential gives its layers mean nothing in another framework.
     is_poor = not clauses or any(re.match(r"\^ \d", phrase) for each in clauses for phrase in each.phrases)
     if is_poor and (branches := _Search(tensors, groups, tuple(KINDS)).branches(everything)):
@@ -85,7 +85,9 @@ def find(tensors: Sequence[Tensor], groups: Sequence[int]) -> list[Clause] | Non
 
 
 @functools.lru_cache(4096)
-def _branches(cases: frozenset[tuple[frozenset[Test], int]], kinds: tuple[str, ...]) -> tuple[Branch, ...]:
+def _branches(
+    cases: frozenset[tuple[frozenset[KindTest], int]], kinds: tuple[str, ...]
+) -> tuple[Branch, ...]:
     """Branches that give each case, a set of passed tests, its group. None at all if kinds cannot tell."""
     if len({passed for passed, _ in cases}) < len(cases):
         return ()
@@ -140,7 +142,7 @@ class _Search:
     def clauses(self) -> list[Clause] | None:
         """A single word if one will do, or else the phrases that take most tensors at a time."""
         for phrase in self.holders:
-            if not _counts(phrase) and (found := self.assemble([phrase])):
+            if not _has_number(phrase) and (found := self.assemble([phrase])):
                 return found
         phrases, left = list[str](), set(range(len(self.tensors)))
         while left:
@@ -156,7 +158,7 @@ class _Search:
                     break  # what is left of it may now make a better clause than those that follow
         # Where a rule counts layers, a tensor with an unknown number must raise and not fall through:
         # on a model that counts from elsewhere, every group could have its size and be the wrong one.
-        for phrase in [] if any(map(_counts, phrases)) else phrases[:_MOST_MERGES]:
+        for phrase in [] if any(map(_has_number, phrases)) else phrases[:_MOST_MERGES]:
             fewer = [each for each in phrases if each != phrase]
             if self.assemble(fewer):
                 phrases = fewer

@@ -14,12 +14,12 @@ from .read.builtin import Builtin
 from .read.clipping import Clipping
 from .read.curves import FittedCurve
 from .read.original import Original
-from .read.treatments import Method
+from .read.treatments import IdentifiedRule, disagreements
 from .read.values import Value
 
 FROZEN = "frozen"
 """The name of the group that is not trained."""
-_UNWRITTEN = {"zero-rate": "skipped", "zero-momentum": "returns"}
+_NOT_PORTABLE = {"zero-rate": "skipped", "zero-momentum": "returns"}
 """The answers for which no code is generated."""
 
 
@@ -92,7 +92,7 @@ class Plan:
 
     @property
     def sorts(self) -> bool:
-        """Whether the port must tell tensors apart."""
+        """Whether the port must sort tensors into several groups."""
         return len(self.names) > 1
 
     @property
@@ -129,28 +129,32 @@ class Plan:
                 names.setdefault(curve, f"{role}_at" if number == 1 else f"{role}_{number}_at")
         return names
 
-    def with_rates_times(self, factor: float) -> "Plan":
+    def with_lr_times(self, factor: float) -> "Plan":
         """The plan of another recipe, which differs only in its learning rates."""
         groups = [replace(g, values={**g.values, "lr": g.values["lr"].scaled(factor)}) for g in self.groups]
         return replace(self, groups=groups)
 
 
-def draw(function: str, original: Original, namesake: Callable[[Method], Builtin]) -> Plan:
-    """The plan for a recipe. `namesake` measures the destination's optimizer for one of its rules."""
-    updates: dict[Method, PlannedRule] = {}
+def make_plan(
+    function: str, original: Original, measure_builtin: Callable[[IdentifiedRule], Builtin]
+) -> Plan:
+    """The plan for a recipe. `measure_builtin` gives the destination's optimizer for one of its rules."""
+    updates: dict[IdentifiedRule, PlannedRule] = {}
     distinct: list[tuple[PlannedRule, Mapping[str, Value]] | None] = []
     numbers: dict[object, int] = {}
     for treatment in dict.fromkeys(original.treatments):
         if treatment and treatment.method not in updates:
             roles = tuple(treatment.values)
-            updates[treatment.method] = _update(treatment.method, roles, namesake, list(updates.values()))
+            updates[treatment.method] = _planned_rule(
+                treatment.method, roles, measure_builtin, list(updates.values())
+            )
         entry = (updates[treatment.method], treatment.values) if treatment else None
         if entry not in distinct:
             distinct.append(entry)
         numbers[treatment] = distinct.index(entry)
     tensors, numbered = original.recipe.tensors, [numbers[each] for each in original.treatments]
 
-    lost = [*original.lost, *(line for update in updates.values() for line in _unwritten(update))]
+    lost = [*original.lost, *(line for update in updates.values() for line in _not_portable(update))]
     clauses = grouping.find(tensors, numbered)
     if clauses is None:
         lost.append("the groups, which no rule on names and kinds of layer tells apart")
@@ -179,16 +183,15 @@ def draw(function: str, original: Original, namesake: Callable[[Method], Builtin
     )
 
 
-def _update(
-    method: Method, roles: tuple[str, ...], namesake: Callable[[Method], Builtin], known: list[PlannedRule]
+def _planned_rule(
+    method: IdentifiedRule,
+    roles: tuple[str, ...],
+    measure_builtin: Callable[[IdentifiedRule], Builtin],
+    known: list[PlannedRule],
 ) -> PlannedRule:
     """Of the rules that fit the recipe, the one that is nearest the built-in."""
-    builtin = namesake(method)
-
-    def disagreements(answers: Mapping[str, str]) -> int:
-        return sum(builtin.answers.get(trait, answer) != answer for trait, answer in answers.items())
-
-    nearest = min(method.fitting, key=disagreements)
+    builtin = measure_builtin(method)
+    nearest = min(method.fitting, key=lambda answers: disagreements(answers, builtin.answers))
     rule = Rule(method.family, {trait: answer for trait, answer in nearest.items() if answer != "ignored"})
     for update in known:
         if (update.rule, update.flags, update.roles) == (rule, method.flags, roles):
@@ -199,9 +202,9 @@ def _update(
     return PlannedRule(name, rule, method.flags, roles, builtin)
 
 
-def _unwritten(update: PlannedRule) -> list[str]:
+def _not_portable(update: PlannedRule) -> list[str]:
     return [
         f"its {trait} rule ({TRAITS[trait].answers[answer]})"
-        for trait, answer in _UNWRITTEN.items()
+        for trait, answer in _NOT_PORTABLE.items()
         if update.rule.answers.get(trait) == answer != update.builtin.answers.get(trait)
     ]

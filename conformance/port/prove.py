@@ -1,4 +1,4 @@
-"""Runs a written port in its real framework, and holds its steps against the original's."""
+"""Runs a written port in its real framework, and compares its steps with the original's."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -14,8 +14,8 @@ from optconform.reports.porting import Proof, percent
 from optconform.running.subject import LOAD
 from optconform.running.workers import Failed
 
+from .destination_worker import DestinationWorker
 from .read.original import Original
-from .stages import DestinationWorker
 
 _POINTS = 200
 
@@ -29,16 +29,16 @@ class Candidate:
     beside: str
     """The port of another recipe, which is imported between saving and loading."""
 
-    def run(self, stage: DestinationWorker, tensors: Sequence[Tensor], trial: str, **arguments: Any) -> Any:
+    def run(self, worker: DestinationWorker, tensors: Sequence[Tensor], trial: str, **arguments: Any) -> Any:
         """The result of a method of `adapters.twin.PortTrials`, on a twin with these tensors."""
         port = {"code": self.code, "function": self.function, "tensors": [asdict(each) for each in tensors]}
-        allowed = stage.timeout * (LOAD + len(arguments.get("counts", ())) / 500)
-        framework = asdict(stage.framework)
-        return stage.call("try_port", allowed, framework=framework, port=port, trial=trial, **arguments)
+        allowed = worker.timeout * (LOAD + len(arguments.get("counts", ())) / 500)
+        framework = asdict(worker.framework)
+        return worker.call("try_port", allowed, framework=framework, port=port, trial=trial, **arguments)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ProofOutcome:
     """What the trials of one port showed."""
 
     proof: Proof | None
@@ -46,50 +46,49 @@ class Outcome:
     failures: list[str]
 
 
-def prove(candidate: Candidate, original: Original, stage: DestinationWorker) -> Outcome:
+def prove(candidate: Candidate, original: Original, worker: DestinationWorker) -> ProofOutcome:
     """Tries a port until a trial fails. Raises `Failed` only if the worker is lost."""
     proof = None
     try:
-        proof, precision = _whole_run(candidate, original, stage)
+        proof = _whole_run(candidate, original, worker)
         if not proof.matches:
-            return Outcome(
+            return ProofOutcome(
                 proof, [f"The port leaves the original at step {proof.step:,}, in {proof.tensor}."]
             )
         failure = (
-            _sorts_wrongly(candidate, original, stage)
-            or _differs_in_loop(candidate, original, stage, precision)
-            or _differs_in_bfloat16(candidate, original, stage)
+            _sorts_wrongly(candidate, original, worker)
+            or _differs_in_loop(candidate, original, worker, proof.precision)
+            or _differs_in_bfloat16(candidate, original, worker)
         )
     except Failed as error:
         if error.fatal:
             raise
-        return Outcome(proof, [f"The port does not run{f' {stage.loop}' if proof else ''}: {error}"])
+        where = f" {worker.loop}" if proof else ""
+        return ProofOutcome(proof, [f"The port does not run{where}: {error}"])
     if failure:
-        return Outcome(proof, [failure])
+        return ProofOutcome(proof, [failure])
     embedding = ", with an embedding whose ids repeat" if _looked_up(original) else ""
     beside = ", beside another port" if candidate.beside else ""
-    also = f"It also matched {stage.loop}{embedding}; across save and load{beside}; and in bfloat16."
-    return Outcome(msgspec.structs.replace(proof, also=also), [])
+    also = f"It also matched {worker.loop}{embedding}; across save and load{beside}; and in bfloat16."
+    return ProofOutcome(msgspec.structs.replace(proof, also=also), [])
 
 
-def _whole_run(candidate: Candidate, original: Original, stage: DestinationWorker) -> tuple[Proof, str]:
-    """Each side may be one rounding bound from the rule, so the two may be twice that apart."""
+def _whole_run(candidate: Candidate, original: Original, worker: DestinationWorker) -> Proof:
+    """The proof over the whole run.
+
+    Each side may be one rounding bound from the rule, so the two may be twice that apart.
+    """
     inputs, tensors = original.whole_run.inputs, original.sample_tensors
     gradients = inputs.batches(original.accumulation, original.averages)
     swept = candidate.run(
-        stage,
-        tensors,
-        "sweep",
-        thetas=inputs.thetas,
-        gradients=gradients,
-        counts=inputs.counts,
+        worker, tensors, "sweep", thetas=inputs.thetas, gradients=gradients, counts=inputs.counts
     )
     precision = "float32" if "float32" in (swept["arithmetic"], original.precision) else "float64"
     fit = Fit(swept["theta"], original.whole_run.theta, 2 * original.expect(inputs, precision).error)
     row = fit.step
     column = int(fit.ratios[row].argmax())
     chunks = np.array_split(np.arange(len(inputs.counts)), min(_POINTS, len(inputs.counts)))
-    proof = Proof(
+    return Proof(
         matches=bool(fit.fits),
         verified=len(inputs.counts),
         stretches=int(np.count_nonzero(np.diff(inputs.counts) > 1)) + 1,
@@ -101,7 +100,6 @@ def _whole_run(candidate: Candidate, original: Original, stage: DestinationWorke
         margins=[(int(inputs.counts[chunk[0]]) + 1, number(fit.ratios[chunk].max())) for chunk in chunks],
         precision=precision,
     )
-    return proof, precision
 
 
 def _tensor_at(original: Original, column: int) -> str:
@@ -117,10 +115,10 @@ def _looked_up(original: Original) -> list[int]:
     return [at for at, tensor in matrices.items() if tensor.layer == "embedding"]
 
 
-def _sorts_wrongly(candidate: Candidate, original: Original, stage: DestinationWorker) -> str:
-    """Whether the port trains every tensor of the model as it trains one like it in the sample."""
+def _sorts_wrongly(candidate: Candidate, original: Original, worker: DestinationWorker) -> str:
+    """The failure, if the port groups a tensor of the model unlike the sample's tensor of that kind."""
     tensors = [replace(tensor, shape=[1] * len(tensor.shape)) for tensor in original.recipe.tensors]
-    groups = candidate.run(stage, tensors, "groups")
+    groups = candidate.run(worker, tensors, "groups")
     proved = {(groups[index], original.treatments[index]) for index in original.sample}
     for tensor, group, treatment in zip(tensors, groups, original.treatments, strict=True):
         if (group, treatment) not in proved:
@@ -129,11 +127,11 @@ def _sorts_wrongly(candidate: Candidate, original: Original, stage: DestinationW
 
 
 def _train(
-    candidate: Candidate, original: Original, stage: DestinationWorker, dtype: str, beside: str | None
+    candidate: Candidate, original: Original, worker: DestinationWorker, dtype: str, beside: str | None
 ) -> np.ndarray:
     inputs = original.short_run.inputs
     return candidate.run(
-        stage,
+        worker,
         original.sample_tensors,
         "train",
         dtype=dtype,
@@ -145,21 +143,21 @@ def _train(
 
 
 def _differs_in_loop(
-    candidate: Candidate, original: Original, stage: DestinationWorker, precision: str
+    candidate: Candidate, original: Original, worker: DestinationWorker, precision: str
 ) -> str:
-    """θ runs free here, so the bounds of the steps add up."""
-    theta, run = _train(candidate, original, stage, "float64", candidate.beside), original.short_run
+    """The failure in a real training loop, if any. θ is not reset between steps, so their bounds add up."""
+    theta, run = _train(candidate, original, worker, "float64", candidate.beside), original.short_run
     bound = 2 * original.expect(run.inputs, precision).error.sum(axis=0)
     fit = Fit(theta[None], run.theta[-1:], bound)
     if fit.fits:
         return ""
     where = _tensor_at(original, int(fit.ratios.argmax()))
-    return f"Trained {stage.loop}, saved and loaded, the port leaves the original in {where}."
+    return f"Trained {worker.loop}, saved and loaded, the port leaves the original in {where}."
 
 
-def _differs_in_bfloat16(candidate: Candidate, original: Original, stage: DestinationWorker) -> str:
-    """The steps all have one sign, so each may be rounded by a few units of the whole distance."""
-    theta, run = _train(candidate, original, stage, "bfloat16", None), original.short_run
+def _differs_in_bfloat16(candidate: Candidate, original: Original, worker: DestinationWorker) -> str:
+    """The failure in bfloat16, if any. All steps have one sign, so rounding grows with the distance moved."""
+    theta, run = _train(candidate, original, worker, "bfloat16", None), original.short_run
     allowed = ROUNDINGS * PRECISIONS["bfloat16"].u * (len(run.theta) + original.accumulation)
     for position, tensor in enumerate(original.sample_tensors):
         columns = run.inputs.columns([position])

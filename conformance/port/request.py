@@ -8,12 +8,12 @@ from optconform.errors import BadInput
 from optconform.recipes import command
 from optconform.running import selection
 
+from .read.curves import MOST_STEPS
 from .write.destinations import DESTINATIONS
-
-MOST_STEPS = 5_000_000
 
 
 def check_length(steps: int | None, steps_per_epoch: int | None) -> None:
+    """Raises `BadInput` if `--steps` or `--steps-per-epoch` is out of range."""
     if steps is not None and not 1 <= steps <= MOST_STEPS:
         raise BadInput(f"--steps must be between 1 and the limit of {MOST_STEPS:,}.")
     if steps_per_epoch is not None and not 1 <= steps_per_epoch <= (steps or MOST_STEPS):

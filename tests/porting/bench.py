@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from optconform.adapters.recipe import Horizon
-from optconform.port import api, comparing, stages
+from optconform.port import api, comparing, destination_worker
 from optconform.port.read import sources
 from optconform.port.request import Request
 from optconform.port.write.destinations import DESTINATIONS
@@ -28,12 +28,8 @@ def bench(tmp_path_factory, repository):
 
 class Bench:
     def __init__(self, worker, folder):
-        self.worker, self.folder, self.lock, self.numbers = (
-            worker,
-            folder,
-            threading.Lock(),
-            itertools.count(),
-        )
+        self.worker, self.folder = worker, folder
+        self.lock, self.numbers = threading.Lock(), itertools.count()
         self.known = selection.frameworks()
 
     def call(self, *arguments, **keywords):
@@ -56,9 +52,9 @@ class Bench:
 
     def port_target(self, framework, target, to, steps=200, epoch=None, log=None, column=None):
         destination = next(f for f in self.known if f.prefix == DESTINATIONS[to].prefix)
-        stage = stages.DestinationWorker(self, destination, 60, DESTINATIONS[to].loop)
+        worker = destination_worker.DestinationWorker(self, destination, 60, DESTINATIONS[to].loop)
         request = Request(target, to, steps, epoch, log, column)
-        return api.port_source(request, self.source(framework, target, steps, epoch), stage, Settings())
+        return api.port_source(request, self.source(framework, target, steps, epoch), worker, Settings())
 
     def port(self, framework, body, to, *arguments, **options):
         return self.port_target(framework, self.target(framework, body), to, *arguments, **options)
@@ -72,5 +68,5 @@ class Bench:
         for framework, body in sides:
             target = self.target(framework, body) if " " in body else body
             source = self.source(framework, target, steps, None)
-            read.append(comparing.read_side(target, source, comparing.Length(steps)))
+            read.append(comparing.read_side(target, source, Horizon(steps)))
         return comparing.compare_sides(*read)

@@ -11,7 +11,7 @@ from optconform.reference.traits import TRAITS
 from optconform.reports.summary import few
 
 from ..read.clipping import Clipping
-from ..read.curves import SINGLE, allowance
+from ..read.curves import FLOAT32_ERROR, allowance
 from ..read.values import Value
 
 _TITLES = {
@@ -27,7 +27,7 @@ _WORDS = {"lr": "the learning rate", "weight_decay": "weight decay", "eps": "ε"
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class TensorSetup:
     """How one tensor is trained. A role that is off is left out."""
 
     rule: Rule
@@ -41,10 +41,10 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Regimen:
+class TrainingSetup:
     """How a model is trained."""
 
-    settings: Sequence[Setting | None]
+    settings: Sequence[TensorSetup | None]
     """For each tensor. None if it is frozen."""
     clipping: Clipping | None = None
     accumulation: int = 1
@@ -52,13 +52,13 @@ class Regimen:
 
 
 @dataclass(frozen=True)
-class Disparity:
-    """What each side does, and the change that makes the first do as the second in just this."""
+class SetupDifference:
+    """One difference: what each side does, and the change that makes the first side act as the second."""
 
     title: str
     first: str
     second: str
-    change: Callable[[Regimen], Regimen] = field(compare=False)
+    change: Callable[[TrainingSetup], TrainingSetup] = field(compare=False)
 
 
 def title_of(trait: str) -> str:
@@ -69,17 +69,19 @@ def word_for(role: str) -> str:
     return _WORDS.get(role, role)
 
 
-class Contrast:
-    """Two regimens over the same tensors, for a run of `steps`."""
+class SetupPair:
+    """Two setups over the same tensors, for a run of `steps`."""
 
-    def __init__(self, tensors: Sequence[Tensor], first: Regimen, second: Regimen, steps: int) -> None:
+    def __init__(
+        self, tensors: Sequence[Tensor], first: TrainingSetup, second: TrainingSetup, steps: int
+    ) -> None:
         self.tensors, self.first, self.second, self.steps = tensors, first, second, np.arange(steps)
         self.pairs = list(zip(first.settings, second.settings, strict=True))
         self.trained = [(a, b) for a, b in dict.fromkeys(self.pairs) if a and b]
         self.alike = [(a, b) for a, b in self.trained if a.rule.family == b.rule.family]
         self._gaps: dict[object, int | None] = {}
 
-    def differences(self) -> Iterator[Disparity]:
+    def differences(self) -> Iterator[SetupDifference]:
         """In the order rule, values, groups, schedule, loop."""
         yield from self._families()
         yield from self._traits()
@@ -94,19 +96,21 @@ class Contrast:
         yield from self._loop()
 
     def _swap(
-        self, pairs: Sequence[tuple[Setting | None, Setting | None]], edit: Callable[..., Setting | None]
-    ) -> Callable[[Regimen], Regimen]:
+        self,
+        pairs: Sequence[tuple[TensorSetup | None, TensorSetup | None]],
+        edit: Callable[..., TensorSetup | None],
+    ) -> Callable[[TrainingSetup], TrainingSetup]:
         """The change that gives the tensors of these pairs `edit(their setting now, the second's)`."""
         chosen = set(pairs)
 
-        def change(regimen: Regimen) -> Regimen:
-            each = list(zip(regimen.settings, self.pairs, strict=True))
+        def change(setup: TrainingSetup) -> TrainingSetup:
+            each = list(zip(setup.settings, self.pairs, strict=True))
             edited = {(now, pair): edit(now, pair[1]) if pair in chosen else now for now, pair in set(each)}
-            return replace(regimen, settings=[edited[key] for key in each])
+            return replace(setup, settings=[edited[key] for key in each])
 
         return change
 
-    def _where(self, pairs: Sequence[tuple[Setting | None, Setting | None]]) -> str:
+    def _where(self, pairs: Sequence[tuple[TensorSetup | None, TensorSetup | None]]) -> str:
         """The tensors of these pairs, unless they are all that are trained."""
         chosen = set(pairs)
         if chosen == set(self.trained):
@@ -114,45 +118,51 @@ class Contrast:
         names = [tensor.name for tensor, pair in zip(self.tensors, self.pairs, strict=True) if pair in chosen]
         return f", on {names[0]}" + (f" and {len(names) - 1:,} more" if names[1:] else "")
 
-    def _families(self) -> Iterator[Disparity]:
+    def _families(self) -> Iterator[SetupDifference]:
         if unlike := [pair for pair in self.trained if pair not in self.alike]:
             first, second = (few(pair[side].rule.family.name for pair in unlike) for side in (0, 1))
 
-            def edit(now: Setting, theirs: Setting) -> Setting:
+            def edit(now: TensorSetup, theirs: TensorSetup) -> TensorSetup:
                 kept = {role: now.value(role) for role in ("lr", "weight_decay")}
                 return replace(theirs, values={**theirs.values, **kept})
 
-            yield Disparity(f"The update rule{self._where(unlike)}", first, second, self._swap(unlike, edit))
+            yield SetupDifference(
+                f"The update rule{self._where(unlike)}", first, second, self._swap(unlike, edit)
+            )
 
-    def _traits(self) -> Iterator[Disparity]:
+    def _traits(self) -> Iterator[SetupDifference]:
         for trait, meaning in TRAITS.items():
             asked = [(a, b) for a, b in self.alike if trait in a.rule.answers and trait in b.rule.answers]
             if pairs := [(a, b) for a, b in asked if a.rule[trait] != b.rule[trait]]:
 
-                def edit(now: Setting, theirs: Setting, trait: str = trait) -> Setting:
+                def edit(now: TensorSetup, theirs: TensorSetup, trait: str = trait) -> TensorSetup:
                     return replace(
                         now, rule=Rule(now.rule.family, {**now.rule.answers, trait: theirs.rule[trait]})
                     )
 
                 first, second = (meaning.answers[each.rule[trait]] for each in pairs[0])
-                yield Disparity(title_of(trait), first, second, self._swap(pairs, edit))
+                yield SetupDifference(title_of(trait), first, second, self._swap(pairs, edit))
 
-    def _flags(self) -> Iterator[Disparity]:
+    def _flags(self) -> Iterator[SetupDifference]:
         for flag in sorted({flag for a, b in self.alike for flag in a.flags ^ b.flags}):
             pairs = [(a, b) for a, b in self.alike if flag in a.flags ^ b.flags]
 
-            def edit(now: Setting, theirs: Setting, flag: str = flag) -> Setting:
-                return replace(_knowing(now, theirs), flags=now.flags ^ {flag})
+            def edit(now: TensorSetup, theirs: TensorSetup, flag: str = flag) -> TensorSetup:
+                return replace(_with_missing_answers(now, theirs), flags=now.flags ^ {flag})
 
             first, second = ("on" if flag in each.flags else "off" for each in pairs[0])
-            yield Disparity(f"The option {flag}{self._where(pairs)}", first, second, self._swap(pairs, edit))
+            yield SetupDifference(
+                f"The option {flag}{self._where(pairs)}", first, second, self._swap(pairs, edit)
+            )
 
-    def _values(self, role: str, pairs: Sequence[tuple[Setting, Setting]]) -> Iterator[Disparity]:
+    def _values(
+        self, role: str, pairs: Sequence[tuple[TensorSetup, TensorSetup]]
+    ) -> Iterator[SetupDifference]:
         word = word_for(role)
         sized = [(a, b) for a, b in pairs if not _near(a.value(role).peak, b.value(role).peak)]
         if sized:
 
-            def resize(now: Setting, theirs: Setting) -> Setting:
+            def resize(now: TensorSetup, theirs: TensorSetup) -> TensorSetup:
                 mine, wanted = now.value(role), theirs.value(role)
                 return _with(now, theirs, role, mine.scaled(wanted.peak / mine.peak) if mine else wanted)
 
@@ -162,19 +172,19 @@ class Contrast:
                 title = f"The default of {word}"
             elif any(len({pair[side].value(role).peak for pair in pairs}) > 1 for side in (0, 1)):
                 title = f"The groups of {word}"
-            yield Disparity(title + self._where(sized), first, second, self._swap(sized, resize))
+            yield SetupDifference(title + self._where(sized), first, second, self._swap(sized, resize))
 
         gaps = {(a, b): self._widest_gap(a.value(role), b.value(role)) for a, b in pairs}
         if shaped := {pair: step for pair, step in gaps.items() if step is not None}:
 
-            def reshape(now: Setting, theirs: Setting) -> Setting:
+            def reshape(now: TensorSetup, theirs: TensorSetup) -> TensorSetup:
                 wanted = theirs.value(role)
                 return _with(now, theirs, role, wanted.scaled(now.value(role).peak / wanted.peak))
 
             pair, step = max(shaped.items(), key=lambda item: item[0][0].value(role).peak)
-            first, second = (_course(each.value(role), step) for each in pair)
+            first, second = (_value_at(each.value(role), step) for each in pair)
             title = f"The schedule of {word}{self._where(list(shaped))}"
-            yield Disparity(title, first, second, self._swap(list(shaped), reshape))
+            yield SetupDifference(title, first, second, self._swap(list(shaped), reshape))
 
     def _widest_gap(self, first: Value, second: Value) -> int | None:
         """The step at which two values are furthest apart as shares of their peaks, if they ever are."""
@@ -187,52 +197,54 @@ class Contrast:
             self._gaps[key] = int(beyond.argmax()) if beyond.max() > 0 else None
         return self._gaps[key]
 
-    def _frozen(self) -> Iterator[Disparity]:
+    def _frozen(self) -> Iterator[SetupDifference]:
         for side, words in enumerate([("frozen", "trained"), ("trained", "frozen")]):
             if pairs := [pair for pair in dict.fromkeys(self.pairs) if not pair[side] and pair[1 - side]]:
                 change = self._swap(pairs, lambda _, theirs: theirs)
-                yield Disparity(f"What is trained{self._where(pairs)}", *words, change)
+                yield SetupDifference(f"What is trained{self._where(pairs)}", *words, change)
 
-    def _loop(self) -> Iterator[Disparity]:
+    def _loop(self) -> Iterator[SetupDifference]:
         first, second = self.first, self.second
         a, b = first.clipping, second.clipping
         if not (a is b or (a and b and a.kind == b.kind and _near(a.limit, b.limit))):
-            yield Disparity(
+            yield SetupDifference(
                 "Gradient clipping", str(a or "none"), str(b or "none"), lambda r: replace(r, clipping=b)
             )
         if _accumulation(first) != _accumulation(second):
 
-            def change(regimen: Regimen) -> Regimen:
-                return replace(regimen, accumulation=second.accumulation, averages=second.averages)
+            def change(setup: TrainingSetup) -> TrainingSetup:
+                return replace(setup, accumulation=second.accumulation, averages=second.averages)
 
-            yield Disparity("Gradient accumulation", _accumulation(first), _accumulation(second), change)
+            yield SetupDifference(
+                "Gradient accumulation", _accumulation(first), _accumulation(second), change
+            )
 
 
 def _near(a: float, b: float) -> bool:
-    return abs(a - b) <= SINGLE * max(abs(a), abs(b))
+    return abs(a - b) <= FLOAT32_ERROR * max(abs(a), abs(b))
 
 
-def _knowing(now: Setting, theirs: Setting) -> Setting:
-    """`now`, with the other side's answers to the traits that it had no use for."""
+def _with_missing_answers(now: TensorSetup, theirs: TensorSetup) -> TensorSetup:
+    """`now`, with the other side's answers to the traits that only matter once an option is on."""
     if now.rule.family != theirs.rule.family:
         return now
     return replace(now, rule=Rule(now.rule.family, {**theirs.rule.answers, **now.rule.answers}))
 
 
-def _with(now: Setting, theirs: Setting, role: str, value: Value) -> Setting:
+def _with(now: TensorSetup, theirs: TensorSetup, role: str, value: Value) -> TensorSetup:
     values = {**now.values, role: value}
     if not value and role in OFF:
         del values[role]
-    return replace(_knowing(now, theirs), values=values)
+    return replace(_with_missing_answers(now, theirs), values=values)
 
 
-def _course(value: Value, step: int) -> str:
+def _value_at(value: Value, step: int) -> str:
     if not value.curve:
         return f"it stays at {value.factor:g}"
     return f"{value(np.array([step]))[0]:.4g} at step {step:,} ({value.curve.describe()})"
 
 
-def _accumulation(regimen: Regimen) -> str:
-    if regimen.accumulation == 1:
+def _accumulation(setup: TrainingSetup) -> str:
+    if setup.accumulation == 1:
         return "none"
-    return f"the {'mean' if regimen.averages else 'sum'} of {regimen.accumulation} batches"
+    return f"the {'mean' if setup.averages else 'sum'} of {setup.accumulation} batches"

@@ -1,4 +1,4 @@
-"""How the naive port differs from the recipe: the destination's namesake, given the same numbers."""
+"""How a recipe differs from its naive port: the destination's like-named optimizer, with the same numbers."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,23 +13,24 @@ from optconform.reports.porting import Explanation
 from ..plan import Plan, PlannedGroup, PlannedRule
 from ..read.original import Original
 from ..read.values import Value
-from .differences import Contrast, Disparity, Regimen, Setting, title_of, word_for
+from .differences import SetupDifference, SetupPair, TensorSetup, TrainingSetup, title_of, word_for
 from .effects import NetworkTrainer
 
 
 def explain(plan: Plan, original: Original) -> Explanation:
-    own = {g.name: Setting(g.update.rule, frozenset(g.update.flags), g.values) for g in plan.groups}
+    """Each difference with its effect, and the known differences that this recipe does not meet."""
+    own = {g.name: TensorSetup(g.update.rule, frozenset(g.update.flags), g.values) for g in plan.groups}
     naive = {group.name: _naive(plan, group) for group in plan.groups}
-    recipe = Regimen(
+    recipe = TrainingSetup(
         [own.get(name) for name in plan.tensor_groups], plan.clipping, plan.accumulation, plan.averages
     )
     # Where the optimizer has no option for clipping or accumulation, a naive port still has the loop's.
     port = replace(recipe, settings=[naive.get(name) for name in plan.tensor_groups])
     tensors = original.recipe.tensors
-    certain = list(Contrast(tensors, recipe, port, original.steps).differences())
-    if rushed := _epochs_as_steps(plan, original):
-        certain.append(rushed)
-        port = rushed.change(port)
+    certain = list(SetupPair(tensors, recipe, port, original.steps).differences())
+    if misread := _epochs_as_steps(plan, original):
+        certain.append(misread)
+        port = misread.change(port)
     explanation = NetworkTrainer(tensors, plan.tensor_groups, original.steps).explain(
         recipe, [*certain, *_left_out(plan)], port if len(certain) > 1 else None
     )
@@ -37,7 +38,7 @@ def explain(plan: Plan, original: Original) -> Explanation:
     return msgspec.structs.replace(explanation, harmless=list(dict.fromkeys(harmless)))
 
 
-def _naive(plan: Plan, group: PlannedGroup) -> Setting:
+def _naive(plan: Plan, group: PlannedGroup) -> TensorSetup:
     update, builtin, values = group.update, group.update.builtin, {}
     for role, value in group.values.items():
         if role in update.lacking:
@@ -45,53 +46,57 @@ def _naive(plan: Plan, group: PlannedGroup) -> Setting:
         if not builtin.info.groups:
             peers = [other.values[role] for other in plan.groups if other.update == update]
             value = max(peers, key=lambda each: abs(each.peak))
-        values[role] = Value(float(value(np.zeros(1, int))[0])) if role != "lr" and value.curve else value
+        if role != "lr" and value.curve:  # a naive port schedules only the learning rate
+            value = Value(float(value(np.zeros(1, int))[0]))
+        values[role] = value
     lacking = {trait for trait in update.rule.answers if TRAITS[trait].needs in update.lacking}
     answers = {t: builtin.answers.get(t, own) for t, own in update.rule.answers.items() if t not in lacking}
-    return Setting(Rule(update.rule.family, answers), frozenset(update.flags) - set(update.lacking), values)
+    return TensorSetup(
+        Rule(update.rule.family, answers), frozenset(update.flags) - set(update.lacking), values
+    )
 
 
-def _each_value(role: str, edit: Callable[[Value], Value]) -> Callable[[Regimen], Regimen]:
-    def change(regimen: Regimen) -> Regimen:
+def _each_value(role: str, edit: Callable[[Value], Value]) -> Callable[[TrainingSetup], TrainingSetup]:
+    def change(setup: TrainingSetup) -> TrainingSetup:
         edited = {
             setting: replace(setting, values={**setting.values, role: edit(setting.values[role])})
-            for setting in set(regimen.settings)
+            for setting in set(setup.settings)
             if setting and setting.value(role)
         }
-        return replace(
-            regimen, settings=[edited.get(each, each) if each else None for each in regimen.settings]
-        )
+        return replace(setup, settings=[edited.get(each, each) if each else None for each in setup.settings])
 
     return change
 
 
-def _epochs_as_steps(plan: Plan, original: Original) -> Disparity | None:
+def _epochs_as_steps(plan: Plan, original: Original) -> SetupDifference | None:
     curve = plan.top("lr").curve
-    by_epoch = (
-        original.series.logged is not None or original.series.period(original.optimizers[0].driver.number) > 1
-    )
+    series, first = original.series, original.optimizers[0].driver.number
+    by_epoch = series.logged is not None or series.period(first) > 1
     if plan.epoch == 1 or not by_epoch or not curve or curve.unit != plan.epoch:
         return None
 
-    def rush(value: Value) -> Value:
+    def advance_each_step(value: Value) -> Value:
         if not value.curve or value.curve.unit != plan.epoch:
             return value
         return replace(value, curve=replace(value.curve, unit=1))
 
     advances = f"it advances every {plan.epoch:,} steps"
-    return Disparity(
-        "An epoch schedule read as steps", advances, "the same numbers count steps", _each_value("lr", rush)
+    return SetupDifference(
+        "An epoch schedule read as steps",
+        advances,
+        "the same numbers count steps",
+        _each_value("lr", advance_each_step),
     )
 
 
-def _left_out(plan: Plan) -> Iterator[Disparity]:
+def _left_out(plan: Plan) -> Iterator[SetupDifference]:
     """The differences that arise only if an argument is not given."""
     for role in ("eps", "weight_decay"):
         update = next((update for update in plan.updates if role in update.roles), None)
         if update and (default := update.builtin.default(role)) and default != plan.top(role).peak:
             title = f"The default of {word_for(role)}, if it is left out"
             change = _each_value(role, lambda _, default=default: Value(default))  # type: ignore[misc]
-            yield Disparity(title, f"{plan.top(role).peak:g}", f"{default:g}", change)
+            yield SetupDifference(title, f"{plan.top(role).peak:g}", f"{default:g}", change)
 
 
 def _harmless(update: PlannedRule, original: Original) -> Iterator[str]:
@@ -109,7 +114,6 @@ def _harmless(update: PlannedRule, original: Original) -> Iterator[str]:
         else:
             yield f"{title_of(trait)}: both sides agree ({TRAITS[trait].answers[update.rule[trait]]})."
     used = {*update.roles, *update.flags, *mentioned}
-    if unused := [
-        role for role in (*update.rule.family.roles, "weight_decay") if role in OFF and role not in used
-    ]:
+    optional = [role for role in (*update.rule.family.roles, "weight_decay") if role in OFF]
+    if unused := [role for role in optional if role not in used]:
         yield f"The recipe does not use: {', '.join(unused)}."

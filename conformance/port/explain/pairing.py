@@ -1,8 +1,8 @@
-"""Lays two recipes over one list of tensors, although their models may name and split them differently."""
+"""Matches the tensors of two recipes, although their models may name and split them differently."""
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -11,8 +11,8 @@ from optconform.reference.engine import Rule
 
 from .. import grouping
 from ..read.original import Original
-from ..read.treatments import Method, Treatment
-from .differences import Regimen, Setting
+from ..read.treatments import IdentifiedRule, Treatment, disagreements
+from .differences import TensorSetup, TrainingSetup
 
 Treatments = Sequence[Treatment | None]
 
@@ -28,15 +28,15 @@ class Pairing:
 
 
 def pair(first: Original, second: Original) -> Pairing:
-    """By name or, across frameworks, by putting one model's tensors to the rule of the other's groups."""
+    """By name or, across frameworks, by applying one recipe's rule for groups to the other's tensors."""
     ours, theirs = first.recipe.tensors, second.recipe.tensors
     by_name = dict(zip((tensor.name for tensor in theirs), second.treatments, strict=True))
     if len(by_name) == len(theirs) and sorted(by_name) == sorted(tensor.name for tensor in ours):
         return Pairing(ours, first.treatments, [by_name[tensor.name] for tensor in ours])
     # A real model says more than the stand-in, so its tensors are the ones to keep.
-    if (second.recipe.stand_in or not first.recipe.stand_in) and (carried := _carried(second, ours)):
+    if (second.recipe.stand_in or not first.recipe.stand_in) and (carried := _by_group_rule(second, ours)):
         return Pairing(ours, first.treatments, carried)
-    if (first.recipe.stand_in or not second.recipe.stand_in) and (carried := _carried(first, theirs)):
+    if (first.recipe.stand_in or not second.recipe.stand_in) and (carried := _by_group_rule(first, theirs)):
         return Pairing(theirs, carried, second.treatments)
     if carried := _in_order(second, ours):
         return Pairing(ours, first.treatments, carried)
@@ -55,7 +55,7 @@ def _elements(tensors: Sequence[Tensor], treatments: Treatments) -> Counter[Trea
     return found
 
 
-def _carried(original: Original, tensors: Sequence[Tensor]) -> Treatments:
+def _by_group_rule(original: Original, tensors: Sequence[Tensor]) -> Treatments:
     """What a recipe would do to another model's tensors. Nothing if its groups would not have their sizes."""
     distinct = list(dict.fromkeys(original.treatments))
     clauses = grouping.find(original.recipe.tensors, [distinct.index(each) for each in original.treatments])
@@ -76,10 +76,10 @@ def _in_order(original: Original, tensors: Sequence[Tensor]) -> Treatments:
     return original.treatments if own == other else []
 
 
-def regimens(pairing: Pairing, first: Original, second: Original) -> tuple[Regimen, Regimen]:
-    """Both sides, each with those answers, of all that fit it, that are nearest the other's."""
-    rules: dict[tuple[Method, Method], tuple[Rule, Rule]] = {}
-    settings: dict[tuple[Treatment | None, Treatment | None], list[Setting | None]] = {}
+def setups(pairing: Pairing, first: Original, second: Original) -> tuple[TrainingSetup, TrainingSetup]:
+    """How each side trains. Where several variants of a rule fit a side, the nearest to the other counts."""
+    rules: dict[tuple[IdentifiedRule, IdentifiedRule], tuple[Rule, Rule]] = {}
+    settings: dict[tuple[Treatment | None, Treatment | None], list[TensorSetup | None]] = {}
     pairs = list(zip(pairing.first, pairing.second, strict=True))
     for a, b in dict.fromkeys(pairs):
         either = a or b
@@ -90,19 +90,18 @@ def regimens(pairing: Pairing, first: Original, second: Original) -> tuple[Regim
         if methods not in rules:
             rules[methods] = _nearest(*methods)
         settings[a, b] = [
-            Setting(rule, frozenset(each.method.flags), each.values, original.defaults) if each else None
+            TensorSetup(rule, frozenset(each.method.flags), each.values, original.defaults) if each else None
             for each, rule, original in zip((a, b), rules[methods], (first, second), strict=True)
         ]
     one, other = (
-        Regimen([settings[key][side] for key in pairs], each.clipping, each.accumulation, each.averages)
+        TrainingSetup([settings[key][side] for key in pairs], each.clipping, each.accumulation, each.averages)
         for side, each in enumerate((first, second))
     )
     return one, other
 
 
-def _nearest(first: Method, second: Method) -> tuple[Rule, Rule]:
-    def disagreements(answers: tuple[Mapping[str, str], Mapping[str, str]]) -> int:
-        return sum(answers[1].get(trait, answer) != answer for trait, answer in answers[0].items())
-
-    ours, theirs = min(itertools.product(first.fitting, second.fitting), key=disagreements)
+def _nearest(first: IdentifiedRule, second: IdentifiedRule) -> tuple[Rule, Rule]:
+    ours, theirs = min(
+        itertools.product(first.fitting, second.fitting), key=lambda pair: disagreements(*pair)
+    )
     return Rule(first.family, ours), Rule(second.family, theirs)

@@ -18,7 +18,7 @@ _MOST_GROUPS = 40
 
 
 def assumption(original: Original, is_script: bool) -> str:
-    """When the schedule is taken to advance. A function does not say, and no mistake costs more."""
+    """When the schedule is taken to advance. A function does not say, and a wrong guess ruins the port."""
     advances = {optimizer.schedule.advances for optimizer in original.recipe.optimizers}
     if is_script or original.series.logged is not None:
         return ""
@@ -26,16 +26,16 @@ def assumption(original: Original, is_script: bool) -> str:
     if advances == {"never"} and not rate.curve:
         return "The recipe has no schedule. If your loop has one, port the script, or give --lr-file."
     first, last = rate(np.array([0, original.steps - 1]))
-    course = f"Read so, the rate starts at {first:.3g}, peaks at {rate.peak:.3g} and ends at {last:.3g}."
+    values = f"The learning rate then starts at {first:.3g}, peaks at {rate.peak:.3g} and ends at {last:.3g}."
     if "epoch" in advances:
         return (
             f"The scheduler steps once an epoch: every {original.epoch:,} steps, for "
-            f"{original.steps / original.epoch:,g} epochs. {course} "
+            f"{original.steps / original.epoch:,g} epochs. {values} "
             "If it steps once a batch, leave out --steps-per-epoch."
         )
     if any(each.driver.subject.info.stepped for each in original.optimizers):
         return (
-            f"The scheduler steps once a batch. {course} If it steps once an epoch, give --steps-per-epoch."
+            f"The scheduler steps once a batch. {values} If it steps once an epoch, give --steps-per-epoch."
         )
     counted = "The schedule advances at every step (batch): it reads the optimizer's own step counter."
     return f"{counted} --steps-per-epoch does not change that." if original.epoch > 1 else counted

@@ -14,7 +14,7 @@ from optconform.running.notes import Notes
 from optconform.running.subject import Subject
 from optconform.running.workers import Channel
 
-from .treatments import Method
+from .treatments import IdentifiedRule
 
 _PROBED = ("nesterov", "dampening", "amsgrad", "weight-decay", "zero-momentum")
 
@@ -36,7 +36,7 @@ class Builtin:
         return self.info.options.get(self.binding.names.get(role, ""))
 
 
-def usual_names(method: Method) -> list[str]:
+def usual_names(method: IdentifiedRule) -> list[str]:
     """What people call a rule, most specific first."""
     if method.family.name != "adam":
         return [method.family.name]
@@ -46,7 +46,9 @@ def usual_names(method: Method) -> list[str]:
     return [*names, "adam"]
 
 
-def measure(name: str, method: Method, channel: Channel, framework: Framework, timeout: float) -> Builtin:
+def measure(
+    name: str, method: IdentifiedRule, channel: Channel, framework: Framework, timeout: float
+) -> Builtin:
     """The built-in `name`, with its answers to the traits that `method` raises."""
     subject = Subject(name, channel, [framework], timeout=timeout)
     asked = method.fitting[0].keys() & _PROBED

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from optconform.adapters.recipe import Optimizer, Part, Recipe
 from optconform.probing.roles import CLIPS, Binding
+from optconform.reports.summary import count
 
 from . import clipping
 from .clipping import Clipping
-from .series import Place
-from .values import typed
+from .series import GroupKey
+from .values import as_typed
 
 _BOOKKEEPING = {
     *("foreach", "fused", "capturable", "differentiable", "use_locking", "jit_compile", "verbose"),
@@ -48,11 +49,11 @@ def carried_clipping(recipe: Recipe, trained: set[int]) -> Clipping | None:
     is_joint = kind != "global-norm" or len({tuple(clip.tensors) for clip in clips}) == 1
     is_usual = order == "2" and not any(clip.each_micro_batch for clip in clips)
     if kind in clipping.KINDS and is_usual and covered >= trained and is_joint:
-        return Clipping(kind, typed(limit))
+        return Clipping(kind, as_typed(limit))
     return None
 
 
-def of_loop(recipe: Recipe, carried: Clipping | None, places: Mapping[int, Place]) -> Iterator[str]:
+def of_loop(recipe: Recipe, carried: Clipping | None, group_keys: Mapping[int, GroupKey]) -> Iterator[str]:
     """Each part of the loop that a port lacks, as a phrase."""
     loop, optimizers = recipe.loop, recipe.optimizers
     if loop.clips and not carried:
@@ -61,21 +62,21 @@ def of_loop(recipe: Recipe, carried: Clipping | None, places: Mapping[int, Place
             limit = f" (by {clip.kind} of order {clip.order}, to {clip.limit:g})" if clip.limit else ""
             when = ", after each batch that is accumulated" if clip.each_micro_batch else ""
             yield f"gradient clipping{limit}{where}{when}"
-    if idle := [recipe.tensors[index].name for index in places if not recipe.tensors[index].gets_gradient]:
+    if idle := [
+        recipe.tensors[index].name for index in group_keys if not recipe.tensors[index].gets_gradient
+    ]:
         yield f"that tensors such as {idle[0]} get no gradient, and so are passed over"
     left_out = [
         t.name
         for index, t in enumerate(recipe.tensors)
-        if t.trainable and t.gets_gradient and index not in places
+        if t.trainable and t.gets_gradient and index not in group_keys
     ]
     if carried and carried.kind == "global-norm" and left_out and not loop.clips[0].tensors:
         yield f"the part that tensors in no optimizer, such as {left_out[0]}, may have in the clipped norm"
     if loop.leftover_batches:
-        yield (
-            f"an epoch that ends with only {loop.leftover_batches} of an update's "
-            f"{optimizers[0].accumulation} batches left"
-            + (f", having {loop.steps_per_epoch:,} updates in all" if loop.steps_per_epoch else "")
-        )
+        batches = f"{loop.leftover_batches} of an update's {optimizers[0].accumulation} batches"
+        length = f", having {loop.steps_per_epoch:,} updates in all" if loop.steps_per_epoch else ""
+        yield f"an epoch that ends with only {batches} left{length}"
     if loop.gradient_factor != 1:
         yield f"the factor of {loop.gradient_factor:g} on the gradients"
     if loop.loss_scaling:
@@ -83,7 +84,9 @@ def of_loop(recipe: Recipe, carried: Clipping | None, places: Mapping[int, Place
     yield from (f"the average of the weights by {_described(part)}" for part in loop.averaging)
     yield from (_MISTAKES.get(each.kind, each.kind) for each in recipe.mistakes if each.kind != "left-out")
     if len({(each.accumulation, each.averages, each.period) for each in optimizers}) > 1:
-        yield "the different intervals at which the optimizers step"
+        # `compare` takes equal phrases for equal behaviour, so the phrase holds the numbers.
+        intervals = "; ".join(map(_interval, optimizers))
+        yield f"the different intervals at which the optimizers step ({intervals})"
     if not all(each.shares_backward for each in optimizers[1:]):
         yield "the separate loss of each optimizer"
     held = [index for each in optimizers for group in each.groups for index in group.tensors]
@@ -99,6 +102,13 @@ def of_optimizer(optimizer: Optimizer, binding: Binding | None) -> Iterator[str]
         for name, value in group.options.items():
             if value and name not in used and not _LABEL.search(name):
                 yield f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
+
+
+def _interval(optimizer: Optimizer) -> str:
+    interval = f"once in {count(optimizer.period, 'step')}"
+    if optimizer.accumulation == 1:
+        return interval
+    return f"{interval}, on the {'mean' if optimizer.averages else 'sum'} of {optimizer.accumulation} batches"
 
 
 def _only_accumulates(wrapper: Part, optimizer: Optimizer) -> bool:

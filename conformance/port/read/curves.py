@@ -11,8 +11,12 @@ from optconform.reference.schedules import PHASES
 from optconform.reports.summary import few
 
 Numbers = Mapping[str, float]
-SINGLE = ROUNDINGS * PRECISIONS["float32"].u
+FLOAT32_ERROR = ROUNDINGS * PRECISIONS["float32"].u
+"""The relative error that is allowed to a number that was computed in float32."""
+MOST_STEPS = 5_000_000
+"""The longest run. A curve is held in memory with a value for each step."""
 _SHARPEST = 500
+"""How many of a curve's sharpest bends are verified like a change of phase."""
 
 
 def evaluate(shape: str, numbers: Numbers, t: np.ndarray) -> np.ndarray:
@@ -113,5 +117,5 @@ def allowance(t: np.ndarray, values: np.ndarray) -> np.ndarray:
     Its terms are rounded, and they are as large as its peak. So is t/T, which moves it along its slope.
     """
     slopes = np.abs(np.diff(values)) / np.diff(t)
-    slope = np.minimum(np.r_[0, slopes], np.r_[slopes, slopes[-1:] if len(slopes) else 0])  # a jump is none
-    return SINGLE * (np.abs(values).max() + t * slope)
+    slope = np.minimum(np.r_[0, slopes], np.r_[slopes, slopes[-1:] if len(slopes) else 0])  # 0 at a jump
+    return FLOAT32_ERROR * (np.abs(values).max() + t * slope)

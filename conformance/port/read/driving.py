@@ -15,8 +15,11 @@ from optconform.running.subject import Subject
 
 from .curves import allowance
 from .inputs import ProofInputs
-from .series import OptionSeries, Place
-from .values import typed
+from .series import GroupKey, OptionSeries
+from .values import as_typed
+
+_WORTH_COMPILING = 100
+"""The steps beyond which a compiled path is quicker than an eager one."""
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,9 @@ class Driver:
 
     subject: Subject
     series: OptionSeries
-    places: Sequence[Place | None]
+    group_keys: Sequence[GroupKey | None]
     number: int
-    """Of the optimizer among the recipe's."""
+    """The optimizer's index in `Recipe.optimizers`."""
 
     @property
     def training_path(self) -> str:
@@ -37,14 +40,13 @@ class Driver:
 
     def play(self, inputs: ProofInputs, **fields: Any) -> np.ndarray:
         """θ after each update, in float64. The recipe's schedule is in charge, unless a log replaces it."""
-        fields.setdefault(
-            "path", self.training_path if len(inputs.counts) > 100 else self.subject.paths[0].name
-        )
+        is_long = len(inputs.counts) > _WORTH_COMPILING
+        fields["path"] = self.training_path if is_long else self.subject.paths[0].name
         if self.subject.info.kind == "optimizer":  # a built-in one, which may have no rate of its own
             fields["lr"] = np.full(len(inputs.counts), self.series((0, 0), "lr")[0])
         elif self.series.logged is not None:
             fields["lr"] = self.series.logged[inputs.counts]
-            fields["shares"] = [self.series.shares[place] if place else 0.0 for place in self.places]
+            fields["shares"] = [self.series.shares[key] if key else 0.0 for key in self.group_keys]
         scenario = Scenario(
             inputs.thetas[0],
             inputs.gradients,
@@ -63,7 +65,11 @@ class Expectation:
     """What the rules of one family predict for tensors of some groups, from the numbers as they were read."""
 
     def __init__(
-        self, binding: Binding, series: OptionSeries, places: Sequence[Place | None], inputs: ProofInputs
+        self,
+        binding: Binding,
+        series: OptionSeries,
+        group_keys: Sequence[GroupKey | None],
+        inputs: ProofInputs,
     ) -> None:
         self.family, self.counts = binding.family, inputs.counts
         self.flags: dict[str, bool] = {}
@@ -75,18 +81,23 @@ class Expectation:
             else:
                 self.numbers[role] = np.array(value), None
         for role, name in {**binding.names, "lr": "lr"}.items():
-            each = [series(place, name) if place else np.zeros(1) for place in places]
+            each = [series(key, name) if key else np.zeros(1) for key in group_keys]
             if isinstance(OFF.get(role), bool):
                 self.flags[role] = any(own.any() for own in each)
             elif all(len(own) == 1 for own in each):
-                self.numbers[role] = np.repeat([[typed(own[0]) for own in each]], inputs.sizes, axis=1), None
+                self.numbers[role] = (
+                    np.repeat([[as_typed(own[0]) for own in each]], inputs.sizes, axis=1),
+                    None,
+                )
             else:
                 each = [np.broadcast_to(own, series.steps) for own in each]
                 values = np.column_stack([own[self.counts] for own in each])
-                room = np.column_stack([allowance(np.arange(len(own)), own)[self.counts] for own in each])
+                tolerance = np.column_stack(
+                    [allowance(np.arange(len(own)), own)[self.counts] for own in each]
+                )
                 self.numbers[role] = (
                     np.repeat(values, inputs.sizes, axis=1),
-                    np.repeat(room, inputs.sizes, axis=1),
+                    np.repeat(tolerance, inputs.sizes, axis=1),
                 )
 
     def choices(self) -> dict[str, tuple[str, ...]]:
@@ -104,13 +115,17 @@ class Expectation:
         """θ after each of the first updates, with its bound."""
         steps, precision = len(thetas), gradients.precision
         hyper: dict[str, Any] = dict(self.flags)
-        for role, (values, room) in self.numbers.items():
-            hyper[role] = _bounded(values, room, steps, precision)
+        for role, (values, tolerance) in self.numbers.items():
+            hyper[role] = _bounded(values, tolerance, steps, precision)
         skipped = (self.counts[:steps] - np.arange(steps))[:, None]
         before = Bounded(thetas, 0.0, precision)
         after = predict(Rule(self.family, answers), hyper, before, gradients, Events(skipped=skipped))
         return Bounded(value_of(after), after.error + precision.floor, precision)
 
 
-def _bounded(values: np.ndarray, room: Any, steps: int, precision: Precision) -> Bounded:
-    return as_float32(values, precision) if room is None else Bounded(values[:steps], room[:steps], precision)
+def _bounded(values: np.ndarray, tolerance: Any, steps: int, precision: Precision) -> Bounded:
+    return (
+        as_float32(values, precision)
+        if tolerance is None
+        else Bounded(values[:steps], tolerance[:steps], precision)
+    )

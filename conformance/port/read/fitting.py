@@ -12,11 +12,11 @@ import numpy as np
 
 from optconform.reference.schedules import PHASES
 
-from .curves import SINGLE, Cycle, FittedCurve, Numbers, Piece, allowance, evaluate
+from .curves import FLOAT32_ERROR, Cycle, FittedCurve, Numbers, Piece, allowance, evaluate
 from .estimates import estimate, refine
 
 MOST_PIECES = 32
-_DOUBLE = 1e-10
+_FLOAT64_ERROR = 1e-10
 """Of the peak: what float64 accumulates in a scheduler that derives each rate from the one before."""
 
 
@@ -24,14 +24,14 @@ def fit(steps: np.ndarray, values: np.ndarray, count: int, epoch: int = 1) -> Fi
     """A curve over `count` steps through `values`, which are known at `steps`."""
     complete = len(steps) == count
     unit = _unit(values, epoch) if complete else 1
-    room = allowance(steps, values)[::unit]
+    tolerance = allowance(steps, values)[::unit]
     t, v, last = steps[::unit] // unit, values[::unit], (count - 1) // unit
-    for cycle in [*(_cycles(v, room) if complete else ()), None]:
+    for cycle in [*(_cycles(v, tolerance) if complete else ()), None]:
         first = slice(cycle.start + cycle.period if cycle else None)
         with np.errstate(all="ignore"):
-            pieces = _PieceSearch(t[first], v[first], room[first], epoch if unit == 1 else 1).pieces()
+            pieces = _PieceSearch(t[first], v[first], tolerance[first], epoch if unit == 1 else 1).pieces()
         curve = FittedCurve(min(last, int(t[-1] + np.diff(t).max(initial=1)) - 1), unit, pieces, cycle)
-        if pieces and (np.abs(curve(t * unit) - v) <= room).all():
+        if pieces and (np.abs(curve(t * unit) - v) <= tolerance).all():
             return curve
     every = np.arange(last + 1)
     if np.mean(np.diff(v) == 0) > 0.5:
@@ -42,7 +42,7 @@ def fit(steps: np.ndarray, values: np.ndarray, count: int, epoch: int = 1) -> Fi
 
 
 def _unit(values: np.ndarray, epoch: int) -> int:
-    """The steps for which a schedule's clock stands still."""
+    """For how many steps in a row a schedule keeps each value."""
     changes = np.flatnonzero(np.diff(values)) + 1
     if not len(changes):
         return 1
@@ -52,7 +52,7 @@ def _unit(values: np.ndarray, epoch: int) -> int:
     return common if len(changes) > 8 else 1  # a few changes may have a divisor in common by chance
 
 
-def _cycles(v: np.ndarray, room: np.ndarray) -> Iterator[Cycle]:
+def _cycles(v: np.ndarray, tolerance: np.ndarray) -> Iterator[Cycle]:
     """The ways in which the values repeat at least twice: as they are, or fading."""
     guesses = []
     high = v > v.min() + 0.618 * np.ptp(v)  # a level that no round schedule meets exactly
@@ -65,30 +65,30 @@ def _cycles(v: np.ndarray, room: np.ndarray) -> Iterator[Cycle]:
         then, now = v[first:second], v[second : 2 * second - first]
         fade, offset = np.polyfit(then, now, 1) if len(now) == len(then) > 2 else (1, 0)
         if 0 < fade < 0.9999:
-            floor = offset / (1 - fade) if abs(offset) > room[first] else 0.0
+            floor = offset / (1 - fade) if abs(offset) > tolerance[first] else 0.0
             guesses.append(Cycle(0, len(then), float(f"{fade:.5g}"), float(f"{floor:.3g}")))
     for cycle in guesses:
         expected = cycle.floor + (v[: -cycle.period] - cycle.floor) * cycle.fade
-        unlike = np.flatnonzero(np.abs(v[cycle.period :] - expected) > room[cycle.period :])
+        unlike = np.flatnonzero(np.abs(v[cycle.period :] - expected) > tolerance[cycle.period :])
         start = int(unlike[-1]) + 1 if len(unlike) else 0
         if len(v) - start > 2 * cycle.period:
             yield replace(cycle, start=start)
 
 
 def shortened(value: float) -> Iterator[float]:
-    """A number with no digit, then with one, two and so on."""
+    """0, then `value` rounded to one significant digit, to two, and so on."""
     yield from dict.fromkeys([0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 18))])
 
 
 class _PieceSearch:
-    """Values `v` at the times `t`, each of which a formula may miss by `room`."""
+    """Values `v` at the times `t`, each of which a formula may miss by `tolerance`."""
 
-    def __init__(self, t: np.ndarray, v: np.ndarray, room: np.ndarray, epoch: int) -> None:
-        self.t, self.v, self.room, self.epoch = t, v, room, epoch
+    def __init__(self, t: np.ndarray, v: np.ndarray, tolerance: np.ndarray, epoch: int) -> None:
+        self.t, self.v, self.tolerance, self.epoch = t, v, tolerance, epoch
         self.changes = np.flatnonzero(np.diff(v)) + 1
 
     def pieces(self) -> tuple[Piece, ...]:
-        """Nothing if that would take too many."""
+        """The pieces that cover all the values, or none if that takes more than `MOST_PIECES`."""
         found: list[Piece] = []
         start = previous = 0
         while start < len(self.t):
@@ -96,16 +96,18 @@ class _PieceSearch:
                 return ()
             piece, end = self.longest(start)
             piece, end = self.rounded(piece, start, end)
-            found.append(replace(piece, start=self.seam(found[-1], piece, previous, start) if found else 0))
+            found.append(
+                replace(piece, start=self.switch_time(found[-1], piece, previous, start) if found else 0)
+            )
             previous, start = start, end
         return tuple(found)
 
     def misses(self, piece: Piece, start: int, end: int | None = None) -> np.ndarray:
         t, v = self.t[start:end], self.v[start:end]
-        room = SINGLE * np.abs(v) if piece.shape == "constant" else self.room[start:end]
-        return ~(np.abs(piece(t) - v) <= room)
+        tolerance = FLOAT32_ERROR * np.abs(v) if piece.shape == "constant" else self.tolerance[start:end]
+        return ~(np.abs(piece(t) - v) <= tolerance)
 
-    def reach(self, piece: Piece, start: int) -> int:
+    def first_miss(self, piece: Piece, start: int) -> int:
         """The index of the first value from `start` on that the piece misses."""
         return start + int(np.r_[self.misses(piece, start), True].argmax())
 
@@ -125,9 +127,11 @@ class _PieceSearch:
         with contextlib.suppress(np.linalg.LinAlgError):
             numbers = estimate(piece.shape, x, v, frame or {"origin": x[0], "length": x[-1] - x[0]})
             piece = replace(piece, numbers=refine(piece.shape, numbers, free, x, v))
-            near = np.abs(evaluate(piece.shape, piece.numbers, x) - v).max() <= self.room[start:end].max()
+            near = (
+                np.abs(evaluate(piece.shape, piece.numbers, x) - v).max() <= self.tolerance[start:end].max()
+            )
             power = piece.numbers.get("power", 2)
-            simpler = min(abs(power), abs(power - 1)) < 0.01  # it is only a jump or a line, and a level
+            simpler = min(abs(power), abs(power - 1)) < 0.01  # a constant or a line would do
             if near and not simpler and not self.misses(piece, start, end).any():
                 return piece
         return None
@@ -143,13 +147,13 @@ class _PieceSearch:
     def longest(self, start: int) -> tuple[Piece, int]:
         """The piece that reaches furthest from here, and where it ends."""
         level = Piece(0, "constant", {"first": float(self.v[start])})
-        found, length = [(level, self.reach(level, start))], len(self.t) - start
+        found, length = [(level, self.first_miss(level, start))], len(self.t) - start
         blanks = [Piece(0, shape, {}, *stairs) for stairs in self.stairs(start) for shape in [*PHASES][1:]]
         while len(found) == 1 and start + length > found[0][1]:
             for blank in blanks:
                 end = start + length
                 while piece := self.solve(blank, start, end):
-                    found.append((piece, further := self.reach(piece, start)))
+                    found.append((piece, further := self.first_miss(piece, start)))
                     if further - start <= 1.01 * (end - start):
                         break
                     end = further
@@ -171,11 +175,12 @@ class _PieceSearch:
 
     def rounded(self, piece: Piece, start: int, end: int) -> tuple[Piece, int]:
         """The same piece in the fewest digits, and where that ends."""
-        clear = end - (end - start) // 10  # its last values may be the next piece's, and only near its own
+        # Its last values may belong to the next piece, and fit this one only by chance.
+        clear = end - (end - start) // 10
         solved = (self.solve(piece, start, clear, frame) for frame in self.frames(piece, start, end))
         short = [self.shorten(each, start, clear) for each in solved if each] or [piece]
         best = min(short, key=lambda each: sum(map(_digits, each.numbers.values())))
-        return best, self.reach(best, start)
+        return best, self.first_miss(best, start)
 
     def shorten(self, piece: Piece, start: int, end: int) -> Piece:
         x, v = self.sample(piece, start, end)
@@ -183,19 +188,19 @@ class _PieceSearch:
         def miss(numbers: Numbers) -> float:
             return np.abs(evaluate(piece.shape, numbers, x) - v).max() / (np.abs(v).max() or 1)
 
-        # Values that are as exact as float64 deserve numbers that are.
-        is_double = miss(piece.numbers) < _DOUBLE and (v != v.astype("float32")).any()
+        # Where the values are exact to float64, the rounded numbers must stay that exact.
+        is_double = miss(piece.numbers) < _FLOAT64_ERROR and (v != v.astype("float32")).any()
         free = PHASES[piece.shape].free
         for index, name in enumerate(free):
             for value in shortened(piece.numbers[name]):
                 numbers = refine(piece.shape, {**piece.numbers, name: value}, free[index + 1 :], x, v)
-                near = miss(numbers) <= (10 * _DOUBLE if is_double else 1e-3)
+                near = miss(numbers) <= (10 * _FLOAT64_ERROR if is_double else 1e-3)
                 if near and not self.misses(replace(piece, numbers=numbers), start, end).any():
                     piece = replace(piece, numbers=numbers)
                     break
         return piece
 
-    def seam(self, before: Piece, after: Piece, previous: int, start: int) -> int:
+    def switch_time(self, before: Piece, after: Piece, previous: int, start: int) -> int:
         """The time at which to switch: of those at which both pieces fit, the likeliest choice."""
         shared = int(np.r_[self.misses(after, previous + 1, start)[::-1], True].argmax())
         earliest, latest = int(self.t[start - shared - 1]) + 1, int(self.t[start])

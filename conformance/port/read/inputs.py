@@ -9,15 +9,18 @@ import numpy as np
 from optconform.reference.bounded import ROUNDINGS, Bounded, Precision
 
 from .clipping import Clipping
-from .curves import SINGLE, FittedCurve
+from .curves import FLOAT32_ERROR, FittedCurve
 
-PATIENCE = 20.0
-"""The seconds past which only a part of the run is verified."""
+_SECONDS = 20.0
+"""A run that would take longer to verify is verified only in part."""
 SHORT = 8
 """The updates of a trial in a training loop."""
 _SECONDS_A_TENSOR = 6e-5
 """For one step on both sides. It is fixed, so that what is verified does not depend on the machine."""
-_FIRST, _FEWEST, _SPREAD, _AROUND = 2000, 200, 50, 10
+_FIRST, _FEWEST = 2000, 200
+"""The most and the fewest steps that are verified at the start of such a run."""
+_SPREAD, _AROUND = 50, 10
+"""How many stretches are verified after those, and the most steps on each side of a stretch's middle."""
 
 
 def steps_to_verify(steps: int, curves: Collection[FittedCurve], tensor_steps: int) -> np.ndarray:
@@ -25,7 +28,7 @@ def steps_to_verify(steps: int, curves: Collection[FittedCurve], tensor_steps: i
 
     `tensor_steps` is the cost of one update: its tensors, times its batches.
     """
-    affordable = int(PATIENCE / (_SECONDS_A_TENSOR * tensor_steps))
+    affordable = int(_SECONDS / (_SECONDS_A_TENSOR * tensor_steps))
     if steps <= max(affordable, _FEWEST):
         return np.arange(steps)
     first = int(np.clip(affordable // 2, _FEWEST, _FIRST))
@@ -101,5 +104,5 @@ class ProofInputs:
 
     def bounded_gradients(self, precision: Precision, is_clipped: bool, batches: int) -> Bounded:
         # A framework may keep the limit of its clipping in float32.
-        share = (SINGLE if is_clipped else 0) + ROUNDINGS * precision.u * (batches - 1)
+        share = (FLOAT32_ERROR if is_clipped else 0) + ROUNDINGS * precision.u * (batches - 1)
         return Bounded(self.gradients, share * np.abs(self.gradients), precision)

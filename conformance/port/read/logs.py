@@ -14,6 +14,7 @@ from optconform.errors import BadInput
 from optconform.reports import summary
 
 from . import tables
+from .curves import MOST_STEPS
 from .tables import BadLog, Table
 
 _STEP_NAMES = (r"(\w+/)?global[_ ]?steps?", r"(\w+/)?(steps?|iter(ation)?s?|batch(_idx)?)", "_step")
@@ -22,6 +23,9 @@ _EPOCH_NAMES = (r"(\w+/)?epochs?",)
 _RATE = re.compile(r"(?<![a-z])(lr|learning[ _-]?rate)(?![a-z])")
 _NOT_A_RATE = re.compile(r"(__min|__max|-momentum|-weight_decay)(/|$)")
 _BLANK = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-"}
+_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
+"""Begins a row that a spreadsheet has added below the steps."""
+_FLOAT32_DIGITS = 9
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.'’\s]\d{3})+")
 
 
@@ -74,25 +78,30 @@ def read(path: Path, steps: int | None, steps_per_epoch: int | None = None, colu
     times = np.array(sorted(found.rates))
     rates = np.array([found.rates[time] for time in times.tolist()])
 
-    length = steps_per_epoch or 1
-    epochs = math.ceil(steps / length) if steps else len(times)
     if not has_zero and times[0] == 1 and times[-1] == len(times):
         times = times - 1
         notes.append("It counts from 1, so its first row is taken as the start.")
-    names_epochs = _find(table.header, _EPOCH_NAMES) is not None
-    counts_epochs = found.by_epoch or (bool(steps) and times[-1] + 1 == len(times) == epochs > 1)
+    length, names_epochs = steps_per_epoch or 1, _find(table.header, _EPOCH_NAMES) is not None
+    has_row_an_epoch = steps and times[-1] + 1 == len(times) == math.ceil(steps / length) > 1
     starts_epochs = names_epochs and len(times) > 1 and (times == length * np.arange(len(times))).all()
-    if length > 1 and (counts_epochs or starts_epochs):
+    if length > 1 and (found.by_epoch or has_row_an_epoch or starts_epochs):
         notes.append(f"It has a row an epoch, and each rate is taken to hold for {length:,} steps.")
-        numbers = times if counts_epochs else times // length
-        kept = numbers < epochs
-        times = (numbers[kept, None] * length + np.arange(length)).ravel()
+        epochs = times if found.by_epoch or has_row_an_epoch else times // length
+        steps = steps or _own_length(path, (int(epochs[-1]) + 1) * length)
+        kept = epochs < math.ceil(steps / length)
+        times = (epochs[kept, None] * length + np.arange(length)).ravel()
         rates = np.repeat(rates[kept], length)
-    steps = steps or int(times.max(initial=0)) + 1
+    steps = steps or _own_length(path, int(times[-1]) + 1)
     times, rates = times[times < steps], rates[times < steps]
     if not rates.any():
         raise BadInput(f"{path} has no rate above 0 within the first {summary.count(steps, 'step')}.")
     return Log(path.name, times, rates, notes, _gap(path, times, steps, found.cut))
+
+
+def _own_length(path: Path, steps: int) -> int:
+    if steps > MOST_STEPS:
+        raise BadInput(f"{path} runs to step {steps:,}, over the limit of {MOST_STEPS:,}. Give --steps.")
+    return steps
 
 
 def _gap(path: Path, times: np.ndarray, steps: int, cut: bool) -> str:
@@ -151,7 +160,7 @@ def _entries(table: Table, column: str | None) -> tuple[dict[str, list[_Entry]],
             )
         cells = line.cells + [""] * (len(header) - len(line.cells))
         is_partial = line.number == table.unterminated and len(line.cells) < len(header)
-        if cells == header or is_partial:
+        if cells == header or is_partial or _SUMMARY.fullmatch(cells[0]):
             continue
         step, epoch = ("" if index is None else cells[index] for index in (step_at, epoch_at))
         has_zero = has_zero or bool(re.fullmatch("0[.,]?0*", epoch if step_at is None else step))
@@ -207,6 +216,8 @@ def _is_cut(entries: list[_Entry], name: str, header: list[str]) -> bool:
     exponent_before, exponent = (entry.rate.lower().partition("e")[2] for entry in (before, last))
     if exponent or exponent_before or last.rate.lower().endswith("e"):
         return len(exponent) < max(len(exponent_before), 2) or exponent.endswith(("-", "-0"))
+    if len(last.rate.lstrip("0.,")) >= _FLOAT32_DIGITS and last.rate.startswith("0"):
+        return False  # any digits that are missing do not matter
     return len(last.rate) < len(before.rate) or not last.rate.strip("0.,")
 
 

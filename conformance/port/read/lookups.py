@@ -19,7 +19,7 @@ _SLICES = "how it treats ids that a batch repeats: their gradients are not added
 
 @dataclass(frozen=True)
 class Lookups:
-    """How a recipe's treatment of embeddings bears on its port."""
+    """What a port cannot copy of how a recipe trains embeddings."""
 
     lost: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -45,9 +45,9 @@ def examine(recipe: Recipe, driver: Driver, inputs: ProofInputs) -> Lookups:
 def _differs(driver: Driver, inputs: ProofInputs, rows: list[list[int]]) -> bool:
     height, width = inputs.shapes[0]
     gradients = inputs.gradients.copy()
-    gradients[:, : height * width] *= np.repeat(
-        [np.isin(range(height), used) for used in rows], width, axis=1
-    )
+    for step, used in enumerate(rows):
+        for row in set(range(height)) - set(used):
+            gradients[step, row * width : (row + 1) * width] = 0
     inputs = replace(inputs, gradients=gradients)
     try:
         sliced = driver.play(inputs, rows=rows)

@@ -14,8 +14,8 @@ from optconform.reference.bounded import PRECISIONS, Bounded
 from .clipping import Clipping
 from .driving import Driver, Expectation
 from .inputs import SHORT, ProofInputs
-from .series import OptionSeries, Place
-from .treatments import Method, Treatment
+from .series import GroupKey, OptionSeries
+from .treatments import IdentifiedRule, Treatment
 from .values import Value
 
 
@@ -26,26 +26,26 @@ def in_miniature(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 @dataclass(frozen=True)
-class Steps:
+class OriginalRun:
     """Updates of the recipe's sample of tensors."""
 
     inputs: ProofInputs
     theta: np.ndarray
-    """After each. The original took them, but for groups beyond its miniature: there, its rule did."""
+    """After each update: from the original itself or, for groups beyond its miniature, from its rule."""
 
 
 @dataclass(frozen=True)
-class Identified:
+class IdentifiedOptimizer:
     """One optimizer of the recipe, and its share of the sample."""
 
     driver: Driver
     binding: Binding
-    method: Method
+    method: IdentifiedRule
     precision: str
     """How precisely it computes with float64 parameters."""
     miniature: list[int]
     """The positions in the sample of its miniature's tensors."""
-    places: dict[int, Place]
+    group_keys: dict[int, GroupKey]
     """The group of each position that is its own."""
     theta: np.ndarray
     """Of its miniature, after each verified update."""
@@ -62,7 +62,7 @@ class Original:
     sample: list[int]
     """The tensors on which steps are compared: those of the miniatures, and one of each other treatment."""
     inputs: ProofInputs
-    optimizers: list[Identified]
+    optimizers: list[IdentifiedOptimizer]
     lost: list[str]
     """What it has that no port has, each as a phrase."""
     doubts: list[str]
@@ -120,26 +120,26 @@ class Original:
         """θ after each update by the recipe's rules, with the bound on its rounding."""
         value, error, clipped = inputs.thetas.copy(), np.zeros(inputs.thetas.shape), self.clipped(inputs)
         for each in self.optimizers:
-            own, columns = clipped.of(list(each.places)), inputs.columns(list(each.places))
+            own, columns = clipped.of(list(each.group_keys)), inputs.columns(list(each.group_keys))
             gradients = own.bounded_gradients(PRECISIONS[precision], bool(self.clipping), self.accumulation)
-            expectation = Expectation(each.binding, self.series, list(each.places.values()), own)
+            expectation = Expectation(each.binding, self.series, list(each.group_keys.values()), own)
             expected = expectation(each.method.fitting[0], own.thetas, gradients)
             value[:, columns], error[:, columns] = expected.value, expected.error
         return Bounded(value, error, PRECISIONS[precision])
 
-    def _steps(self, inputs: ProofInputs, played: Sequence[np.ndarray]) -> Steps:
+    def _steps(self, inputs: ProofInputs, played: Sequence[np.ndarray]) -> OriginalRun:
         theta = self.expect(inputs, "float64").value
         for each, own in zip(self.optimizers, played, strict=True):
             theta[:, inputs.columns(each.miniature)] = own
-        return Steps(inputs, theta)
+        return OriginalRun(inputs, theta)
 
     @functools.cached_property
-    def whole_run(self) -> Steps:
+    def whole_run(self) -> OriginalRun:
         return self._steps(self.inputs, [each.theta for each in self.optimizers])
 
     @functools.cached_property
-    def short_run(self) -> Steps:
-        """A few updates in a row from θ = 0. After the first, they are those where the rate is highest."""
+    def short_run(self) -> OriginalRun:
+        """A few updates in a row from θ = 0. All but the first are at the peak learning rate."""
         peak = int(np.argmax(self.top("lr")(np.arange(self.steps))))
         start = max(min(peak, self.steps - SHORT + 1), 1)
         counts = np.r_[0, np.arange(start, min(start + SHORT - 1, self.steps))]

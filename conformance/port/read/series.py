@@ -1,4 +1,4 @@
-"""The numbers that a recipe's groups hold at each update, and how a log bears on them."""
+"""The options of a recipe's groups at each update, and their check against a log of learning rates."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from optconform.errors import BadInput
 from . import values
 from .logs import Log
 
-Place = tuple[int, int]
+GroupKey = tuple[int, int]
 """The index of an optimizer, and of one of its groups."""
 _AS_LOGGED = 1e-3
 """How near a logged rate must be to the recipe's. Logs round; the comparison decides only which is used."""
@@ -26,20 +26,20 @@ class OptionSeries:
     epoch: int
     logged: np.ndarray | None = None
     """The learning rates that take the place of the recipe's own."""
-    shares: Mapping[Place, float] = field(default_factory=dict)
+    shares: Mapping[GroupKey, float] = field(default_factory=dict)
     """Each group's multiple of those."""
 
     def period(self, optimizer: int) -> int:
         """The updates from one advance of an optimizer's schedule to the next."""
         return self.epoch if self.recipe.optimizers[optimizer].schedule.advances == "epoch" else 1
 
-    def __call__(self, place: Place, option: str) -> np.ndarray:
+    def __call__(self, key: GroupKey, option: str) -> np.ndarray:
         if option == "lr" and self.logged is not None:
-            return self.shares[place] * self.logged
-        optimizer = self.recipe.optimizers[place[0]]
-        if not isinstance(optimizer.groups[place[1]].options.get(option), int | float):
+            return self.shares[key] * self.logged
+        optimizer = self.recipe.optimizers[key[0]]
+        if not isinstance(optimizer.groups[key[1]].options.get(option), int | float):
             return np.zeros(1)  # the group lacks it, or has None for off
-        own, period = self.recipe.values(*place, option), self.period(place[0])
+        own, period = self.recipe.values(*key, option), self.period(key[0])
         if len(own) == 1 or optimizer.schedule.follows_metric:
             return own[:1]
         if len(own) * period < self.steps:
@@ -50,7 +50,7 @@ class OptionSeries:
 
 @dataclass(frozen=True)
 class LogReading:
-    """What a log comes to beside a recipe."""
+    """A recipe's options once a log has been checked against them, or has replaced its learning rates."""
 
     series: OptionSeries
     notes: list[str]
@@ -58,22 +58,16 @@ class LogReading:
     """Why a port that rests on it is no match."""
 
 
-def hold_against(log: Log, series: OptionSeries, places: list[Place]) -> LogReading:
+def check_against_log(log: Log, series: OptionSeries, group_keys: list[GroupKey]) -> LogReading:
     """A recipe's own schedule is checked against the log. Only where it has none does the log replace it."""
     doubts = [log.gap] if log.gap else []
     follows_metric = any(each.schedule.follows_metric for each in series.recipe.optimizers)
-    rates = {place: series(place, "lr") for place in places}
+    rates = {key: series(key, "lr") for key in group_keys}
     scheduled = [own for own in rates.values() if (own != own[0]).any()]
     if scheduled and not follows_metric:
-        shifts = {
-            0: "The log agrees with the recipe's own schedule, which the port follows.",
-            **dict.fromkeys((series.epoch, 1), _shifted("ahead of", "after")),
-            **dict.fromkeys((-series.epoch, -1), _shifted("behind", "before")),
-        }
-        for shift, note in shifts.items():
+        for shift in (0, series.epoch, 1, -series.epoch, -1):
             if any(not len(_mismatches(log, own, shift)) for own in scheduled):
-                unit = "step" if abs(shift) == 1 else "epoch"
-                return LogReading(series, [*log.notes, note.format(unit=unit)], doubts)
+                return LogReading(series, [*log.notes, _agreement(shift)], doubts)
         nearest = min(scheduled, key=lambda own: len(_mismatches(log, own, 0)))
         row = _mismatches(log, nearest, 0)[0]
         doubts.append(
@@ -81,15 +75,12 @@ def hold_against(log: Log, series: OptionSeries, places: list[Place]) -> LogRead
             f"{log.rates[row]:g}, and the recipe {nearest[log.steps[row]]:g}. The port follows the log."
         )
 
-    peaks = {place: float(np.abs(own).max()) for place, own in rates.items()}
+    peaks = {key: float(np.abs(own).max()) for key, own in rates.items()}
     distinct = sorted({peak for peak in peaks.values() if peak}, reverse=True)
     # A log of one group starts or peaks at that group's learning rate.
-    matching = [
-        peak
-        for logged in (log.rates.max(), log.rates[0])
-        for peak in distinct
-        if abs(peak - logged) <= _AS_LOGGED * peak
-    ]
+    matching = []
+    for rate in (log.rates.max(), log.rates[0]):
+        matching += [peak for peak in distinct if abs(peak - rate) <= _AS_LOGGED * peak]
     anchor, notes = next(iter(matching + distinct), 0.0), list(log.notes)
     if len(distinct) > 1 and matching:
         notes.append(f"It is taken to be that of the group at {anchor:g}; the others keep their proportion.")
@@ -97,15 +88,19 @@ def hold_against(log: Log, series: OptionSeries, places: list[Place]) -> LogRead
         doubts.append(f"Nothing shows which group {log.name} is of. It was taken for the one at {anchor:g}.")
     logged = log.rates
     if log.gap:
-        logged = values.through(log.steps, log.rates, series.steps, series.epoch)(np.arange(series.steps))
+        logged = values.fit_value(log.steps, log.rates, series.steps, series.epoch)(np.arange(series.steps))
         logged[log.steps] = log.rates
-    shares = {place: peak / anchor if anchor else 1.0 for place, peak in peaks.items()}
+    shares = {key: peak / anchor if anchor else 1.0 for key, peak in peaks.items()}
     return LogReading(OptionSeries(series.recipe, series.steps, series.epoch, logged, shares), notes, doubts)
 
 
-def _shifted(direction: str, when: str) -> str:
+def _agreement(shift: int) -> str:
+    if not shift:
+        return "The log agrees with the recipe's own schedule, which the port follows."
+    unit = "step" if abs(shift) == 1 else "epoch"
+    direction, when = ("ahead of", "after") if shift > 0 else ("behind", "before")
     return (
-        f"The log is shifted: it is one {{unit}} {direction} the recipe's own schedule, as when it is "
+        f"The log is shifted: it is one {unit} {direction} the recipe's own schedule, as when it is "
         f"written {when} the scheduler has stepped. The port follows the recipe's schedule."
     )
 
@@ -117,5 +112,5 @@ def _mismatches(log: Log, own: np.ndarray, shift: int) -> np.ndarray:
     if not known.any():
         return np.arange(len(later))
     expected = own[later.clip(0, len(own) - 1)]
-    room = _AS_LOGGED * np.abs(expected) + 1e-6 * np.abs(own).max()
-    return np.flatnonzero(known & (np.abs(log.rates - expected) > room))
+    tolerance = _AS_LOGGED * np.abs(expected) + 1e-6 * np.abs(own).max()
+    return np.flatnonzero(known & (np.abs(log.rates - expected) > tolerance))

@@ -9,7 +9,7 @@ from .values import Value
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
+class IdentifiedRule:
     """The update rule of one optimizer, as far as the recipe's own run can show it."""
 
     family: Family
@@ -19,9 +19,14 @@ class Method:
     """Every combination of answers that fits. With this recipe's values they all take the same steps."""
 
 
+def disagreements(first: Mapping[str, str], second: Mapping[str, str]) -> int:
+    """How many traits both answer, and differently."""
+    return len([trait for trait in first.keys() & second.keys() if first[trait] != second[trait]])
+
+
 @dataclass(frozen=True, eq=False)
 class Treatment:
     """A rule with its hyperparameters by role. A role that is off for the whole optimizer is left out."""
 
-    method: Method
+    method: IdentifiedRule
     values: Mapping[str, Value]

@@ -1,6 +1,7 @@
 """What the writers share: the templates, and numbers, calls and comments as Python source."""
 
 import json
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -47,6 +48,8 @@ def string(text: str) -> str:
 def comment(text: str) -> str:
     """Any text as comment lines, with nothing in it that an editor would hide."""
     visible = "".join(character if character.isprintable() else " " for character in text)
+    # Python would take `--encoding=rope` in the first two lines for the file's own encoding.
+    visible = re.sub(r"coding(?=[:=])", "coding ", visible)
     return textwrap.fill(visible, WIDTH - 10, initial_indent="# ", subsequent_indent="# ")
 
 

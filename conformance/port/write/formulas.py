@@ -30,7 +30,7 @@ class Dialect:
 
 @dataclass(frozen=True)
 class ScheduleFunction:
-    """The parts of one function, for the template `schedule.py.jinja`."""
+    """The parts of one function, for the template `schedules.py.jinja`."""
 
     time: str
     """What its clock is called."""

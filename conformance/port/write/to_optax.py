@@ -31,7 +31,7 @@ _SCHEDULES = {
 def drafts(plan: Plan) -> Iterator[Draft]:
     """From the plainest to the most general. Each is tried only if those before it fail the proof."""
     # `inject_hyperparams` could schedule the other options, but it rounds them all to the parameters' dtype.
-    built_in = not plan.scheduled_roles and all(map(_stages, plan.updates))
+    built_in = not plan.scheduled_roles and all(map(_chain_of, plan.updates))
     if schedule := ready_made.find(plan.top("lr").curve, _SCHEDULES):
         yield _draft(plan, built_in, schedule)
     if built_in:
@@ -39,7 +39,7 @@ def drafts(plan: Plan) -> Iterator[Draft]:
     yield _draft(plan, built_in=False)
 
 
-def _stages(update: PlannedRule) -> list[str]:
+def _chain_of(update: PlannedRule) -> list[str]:
     """The rule as a chain of optax's own stages, or nothing if there is no such chain."""
     unusual = set(update.differing) - {"momentum-rule", "weight-decay"}
     unusual |= set(update.lacking) - {"weight_decay", "maximize"}
@@ -82,7 +82,7 @@ def _draft(plan: Plan, built_in: bool, schedule: ReadyMade | None = None) -> Dra
         "built_in": built_in,
         "schedule": schedule,
         "curves": {curve: name for curve, name in plan.curves.items() if not schedule or curve != top},
-        "stages": _stages,
+        "stages": _chain_of,
         "transformation": transformation,
     }
     return Draft("native" if built_in else "subclass", "optax.py.jinja", plan, _DIALECT, context)
