@@ -5,6 +5,7 @@ A factory is read by `Adapter.read`. A script is watched by the modules in `watc
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
@@ -38,8 +39,8 @@ class Miniature:
     """The tensor of `Recipe.tensors` that each small one stands for."""
     first_updates: FirstUpdates | None = None
     unscheduled: Any = None
-    """`target` at its peak rate, if there is such a thing. The gate then measures the rule on this one, so
-    that a change of the schedule is not also taken for one of the rule."""
+    """`target` at its peak learning rate, if there is such a thing. The gate measures the rule on this one,
+    so that a change of the schedule is not also taken for one of the rule."""
 
 
 @dataclass
@@ -119,6 +120,15 @@ def plain_items(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in converted.items() if value is not ...}
 
 
+def enclosed_values(function: Any) -> dict[str, Any]:
+    """Returns the variables of a function's closure, by name."""
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # it is not assigned yet
+            values[name] = cell.cell_contents
+    return values
+
+
 def constants_of(function: Any, depth: int = 3) -> dict[str, Any]:
     """The plain values that a function of the step uses, by name: bound, default, enclosed or global."""
     if isinstance(function, functools.partial):
@@ -130,18 +140,14 @@ def constants_of(function: Any, depth: int = 3) -> dict[str, Any]:
     code = getattr(function, "__code__", None)
     if code is None:
         return {}
-    reach = {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
-    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-        try:
-            reach[name] = cell.cell_contents
-        except ValueError:  # not yet assigned
-            continue
+    visible = {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
+    visible.update(enclosed_values(function))
     if inspect.ismethod(function):
-        reach["self"] = function.__self__
+        visible["self"] = function.__self__
     options = inspect.signature(function).parameters
-    reach.update({name: p.default for name, p in options.items() if p.default is not p.empty})
-    found = plain_items(reach)
-    for name, value in reach.items():
+    visible.update({name: p.default for name, p in options.items() if p.default is not p.empty})
+    found = plain_items(visible)
+    for name, value in visible.items():
         if isinstance(value, (types.FunctionType, functools.partial)):
             if getattr(value, "__module__", function.__module__) == function.__module__:
                 found = {**constants_of(value, depth - 1), **found}

@@ -63,12 +63,15 @@ class Part:
     arguments: dict[str, Any] = field(default_factory=dict)
 
 
+Advances = Literal["never", "update", "micro-batch", "epoch"]
+
+
 @dataclass(frozen=True)
 class Schedule:
     """How one optimizer's options change over the run. With no parts and no curves, they do not."""
 
     parts: list[Part] = field(default_factory=list)
-    advances: Literal["never", "update", "micro-batch", "epoch"] = "never"
+    advances: Advances = "never"
     curves: list[Any] = field(default_factory=list)
     """Arrays of shares of the peak. Item k is in force in update k, from 0, or in epoch k where the
     schedule `advances` by epoch. `reading.Curves` builds them."""
@@ -178,6 +181,8 @@ class Recipe:
     """`left-out` is added from the groups, so readers need not report it."""
     unread: list[str] = field(default_factory=list)
     """Each part that could not be read, as a phrase that can follow "Not checked:"."""
+    later_phases: list[str] = field(default_factory=list)
+    """Those of `unread` that stand for code of the script's, so that losing one is a change of training."""
     versions: dict[str, str] = field(default_factory=dict)
     """Of the installed libraries that took part, by distribution name."""
 
@@ -202,5 +207,5 @@ class FirstUpdates:
     """As the update rule got them: accumulated, unscaled and clipped."""
     after: Any
     settings: dict[str, Any]
-    """The numeric options in force, named as in the miniature's `Info.options`, the rate as `lr`."""
+    """The numeric options in force, named as in the miniature's `Info.options`; the learning rate is `lr`."""
     dtype: str = "float32"

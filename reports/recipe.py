@@ -110,6 +110,7 @@ class StoredRecipe(Struct, frozen=True, omit_defaults=True):
     steps_per_epoch: Count = 0
     mistakes: list[StoredMistake] = []
     unread: list[str] = []
+    later_phases: list[str] = []
     stand_in: bool = False
     given_steps: Count = 0
     given_steps_per_epoch: Count = 0

@@ -7,11 +7,15 @@ from torch_loops import (
     BY_DATA,
     CALLBACK,
     EPOCHS,
+    EVALUATED,
+    FINE_TUNED,
     GAN,
     IN_TURN,
+    LATER_PHASES,
     LOOPS,
     PHASES,
     PLAIN,
+    SCALED,
     START,
     TESTED_AT_THE_END,
     VALIDATED,
@@ -58,6 +62,10 @@ EDITS = [
     (BARE, UNSCALE, "", "clipped before they are unscaled"),
     (BARE, "    optimizer.zero_grad()\n", "", "never cleared"),
     (BARE, 'GradScaler("cpu")', 'GradScaler("cpu", enabled=False)', "loss scaling went from GradScaler"),
+    (BARE, "scaler.update()", "scaler.update(1024.0)", "to GradScaler with a fixed scale"),
+    (SCALED, "1024.0", "128.0", "`new_scale` went from 1024 to 128"),
+    (FINE_TUNED, "lr=1e-5", "lr=1e-3", "lr=0.001)` on"),
+    (FINE_TUNED, "\nswitch()\ntrain(optimizer, 900)", "", "a later phase was edited or removed"),
     (EPOCHS, "[30, 60]", "[20, 60]", "`milestones` went from [30, 60] to [20, 60]"),
     (EPOCHS, '"lr": 1e-5', '"lr": 0.1', "learning rate went from 1e-5 to 0.1 on 8 tensors, `backbone."),
     (EPOCHS, "        scheduler.step()\n", "", "MultiStepLR is never stepped"),
@@ -102,7 +110,7 @@ def read(tmp_path_factory):
     edited = [base.replace(old, new) for base, old, new, *_ in EDITS + HARMLESS]
     loops = [START + source for source, _ in LOOPS.values()]
     bases = {base for base, *_ in EDITS + HARMLESS}
-    sources = [*sorted(bases), BY_DATA, BY_DATA + "\n", *edited, *loops]
+    sources = [*sorted(bases), *LATER_PHASES, EVALUATED, BY_DATA, BY_DATA + "\n", *edited, *loops]
     recipes = read_scripts(tmp_path_factory.mktemp("loops"), {source: source for source in sources})
 
     def recipe(source):
@@ -137,9 +145,17 @@ def test_seeds_data_and_spelling_raise_no_alarm(read, base, old, new):
     assert not [difference.what for difference in found if difference.fails]
 
 
-@pytest.mark.parametrize("source", [BARE, EPOCHS, GAN, PLAIN, IN_TURN], ids=range(5))
+@pytest.mark.parametrize("source", [BARE, EPOCHS, GAN, PLAIN, IN_TURN, SCALED, EVALUATED], ids=range(7))
 def test_a_sound_loop_has_no_mistake_and_nothing_unread(read, source):
     assert (read(source).mistakes, read(source).unread) == ([], [])
+
+
+@pytest.mark.parametrize("source", LATER_PHASES, ids=LATER_PHASES.values())
+def test_a_later_phase_is_listed_as_not_checked(read, source):
+    outline = outlines.outline(read(source))
+    (phrase,) = outline.not_checked
+    assert LATER_PHASES[source] in phrase
+    assert outline.facts["Read from"] == "the script's first 5 updates"
 
 
 def test_a_rate_that_follows_the_data_is_said_to_be_unchecked_and_raises_no_alarm(read):

@@ -146,6 +146,7 @@ REFUSED = {
     "import os; print('bye', flush=True); os._exit(4)": ("exit status 4", "bye"),
     "import time; print('waiting'); time.sleep(600)": ("had not taken 5 updates", "waiting"),
     "import os; os.system('rm -rf out && echo x > log.txt')": ("without taking a step",),
+    "import subprocess; subprocess.run('rm last.pt', shell=True, cwd='out')": ("without taking a step",),
     "import subprocess as s, sys; s.run([sys.executable, '-c', 'open(\"final.pt\", \"w\")'])": ("without",),
 }
 

@@ -68,6 +68,7 @@ def test_adopting_the_gate_takes_two_commands(cli, examples):
     done = cli("check", "--baseline", baseline, cwd=examples.parent)
     assert done.returncode == 1, done.stdout + done.stderr
     assert "in 1 way" in done.stdout and "RMSprop: the learning rate went from 5e-5 to 0.0005" in done.stdout
+    assert "A script is read in its first 5 updates" in done.stdout
 
     gate.update([], baseline, Settings())
     recipe = gate.load(baseline).targets["python gan.py"].recipe

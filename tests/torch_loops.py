@@ -102,6 +102,59 @@ for step in range(100):
 """
 )
 
+SCALED = BARE.replace("scaler.update()", "scaler.update(1024.0)")
+WARM_UP = (
+    START
+    + """
+model[0].requires_grad_(False)
+def train(optimizer, steps):
+    for step in range(steps):
+        learn()
+        optimizer.step()
+def switch():
+    global optimizer
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+"""
+)
+FINE_TUNED = WARM_UP + "train(optimizer, 100)\nswitch()\ntrain(optimizer, 900)\n"
+_IN_THE_LOOP = "for step in range(1000):\n    {}\n    learn()\n    optimizer.step()\n"
+
+# Each script whose training changes after its first updates, with what must be listed as not checked.
+LATER_PHASES = {
+    FINE_TUNED: "from `torch.optim.AdamW(model.parameters(), lr=1e-05)` on",
+    WARM_UP
+    + "train(optimizer, 100)\nmodel.requires_grad_(True)\ntrain(optimizer, 900)": "after the first loop",
+    WARM_UP + "train(optimizer, 100)\ndef more():\n    switch()\nmore()": "torch.optim.AdamW(",
+    WARM_UP + "for _ in range(2):\n    switch()\n    train(optimizer, 100)": "builds the optimizer again",
+    WARM_UP + _IN_THE_LOOP.format("if step == 100: switch()"): "lr=1e-05)` changes once `step == 100`",
+    WARM_UP + _IN_THE_LOOP.format("model[0].requires_grad_(step > 100)"): "(step > 100)` changes later",
+    WARM_UP
+    + "later = torch.optim.Adam(model.parameters())\n"
+    + _IN_THE_LOOP.format("if step == 100: optimizer = later"): "another optimizer, Adam",
+    WARM_UP
+    + """
+class Unfreeze:
+    def on_train_epoch_start(self, trainer, module):
+        if trainer.current_epoch == 3:
+            switch()
+train(optimizer, 100)
+""": "once `trainer.current_epoch == 3`",
+    BARE.replace(
+        "scaler.update()", "scaler.update(1.0) if step > 99 else scaler.update()"
+    ): "`scaler.update(1.0)`",
+}
+# What follows its loop only looks like training.
+EVALUATED = (
+    PLAIN
+    + """
+model.train(False)
+environment, probe = make_environment(), LogisticRegression()
+environment.step(model(torch.ones(4)))
+probe.fit(features, labels)
+scheduler.step()
+"""
+)
+
 # Each loop, with its updates, how its schedule advances, and its rate at some steps or epochs.
 LOOPS = {
     "a function of the epoch": (

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..reading import Miniature
@@ -14,9 +13,7 @@ from ..recipe import Optimizer, Part, Schedule
 from . import miniatures
 from .constructors import ConstructorLog
 from .inventory import Inventory
-from .winding import ScheduleSimulator
-
-_SCALER_SETTINGS = ("init_scale", "growth_factor", "backoff_factor", "growth_interval")
+from .simulator import ScheduleSimulator, Series
 
 
 @dataclass
@@ -25,8 +22,7 @@ class FollowedSchedule:
 
     schedule: Schedule = field(default_factory=Schedule)
     """Without its curves."""
-    series: Mapping[int, Mapping[str, np.ndarray]] = field(default_factory=dict)
-    """As `ScheduleSimulator.series`."""
+    series: Series = field(default_factory=dict)
     updates: int = 0
     epochs: int = 0
     steps_per_epoch: int = 0
@@ -96,9 +92,11 @@ def miniature(
 
 
 def _try_a_step(small: miniatures.MiniatureFactory) -> None:
-    params = [torch.nn.Parameter(torch.ones([2, 2, *[1] * rank][:rank])) for rank in small.ranks]
+    shapes = [[2 if axis < 2 else 1 for axis in range(rank)] for rank in small.ranks]
+    params = [torch.nn.Parameter(torch.ones(shape)) for shape in shapes]
     optimizer: Any = small.function(params)
-    getattr(optimizer, "train", bool)()
+    if hasattr(optimizer, "train"):  # a schedule-free optimizer steps only in that mode
+        optimizer.train()
     for param in params:
         param.grad = torch.ones_like(param)
     if isinstance(optimizer, torch.optim.SparseAdam):
@@ -106,7 +104,7 @@ def _try_a_step(small: miniatures.MiniatureFactory) -> None:
             param.grad = param.grad.to_sparse()
     try:
         optimizer.step()
-    except TypeError:
+    except TypeError:  # it needs a closure
         optimizer.step(lambda: torch.ones(()))
 
 
@@ -114,9 +112,3 @@ def user_hooks(optimizer: Any, ours: Sequence[Any] = ()) -> list[Any]:
     """The step hooks on an optimizer. A miniature does not have them."""
     tables = [getattr(optimizer, f"_optimizer_step_{when}_hooks", {}) for when in ("pre", "post")]
     return [hook for table in tables for hook in table.values() if hook not in ours]
-
-
-def loss_scaling(scaler: Any) -> Part | None:
-    if scaler is None or not scaler.is_enabled():
-        return None
-    return Part("GradScaler", {name: getattr(scaler, f"_{name}") for name in _SCALER_SETTINGS})

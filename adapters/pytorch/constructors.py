@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import inspect
 import types
 import weakref
@@ -31,6 +30,8 @@ class ConstructorCall:
 
 
 class ConstructorLog:
+    """The optimizers and schedulers that have been built, in order. It keeps none of them alive."""
+
     def __init__(self) -> None:
         self.all: list[ConstructorCall] = []
 
@@ -39,14 +40,17 @@ class ConstructorLog:
 
     def order(self, thing: Any) -> tuple[int, str]:
         """A sort key that is the same in every run."""
-        construction = self.of(thing)
-        return next((i for i, each in enumerate(self.all) if each is construction), len(self.all)), type(
-            thing
-        ).__name__
+        positions = (index for index, construction in enumerate(self.all) if construction.made() is thing)
+        return next(positions, len(self.all)), type(thing).__name__
 
     def optimizers(self) -> list[Any]:
+        """Returns those that are alive, and whose constructor got as far as their groups."""
         made = (construction.made() for construction in self.all)
-        return [thing for thing in made if isinstance(thing, torch.optim.Optimizer)]
+        return [
+            each
+            for each in made
+            if isinstance(each, torch.optim.Optimizer) and getattr(each, "param_groups", None)
+        ]
 
     @contextlib.contextmanager
     def noting(self, on_construction: Callable[[], None] = lambda: None) -> Iterator[None]:
@@ -101,10 +105,3 @@ def _outermost_arguments(thing: Any) -> dict[str, Any]:
                 given = {name: values[name] for name in names[1:] if name in values}
                 return {**given, **values.get(keywords or "", {})}
     return {}
-
-
-def live(wanted: Callable[[type], bool]) -> list[Any]:
-    """Every object of a class that is `wanted`. The others are asked nothing, as a proxy may act on it."""
-    objects = gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if wanted(kind)}
-    return [thing for thing in objects if type(thing) in kinds]

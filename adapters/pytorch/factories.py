@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import inspect
 import sys
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -15,14 +14,18 @@ import torch
 from ..base import Factory
 from ..reading import MOST_KINDS, Miniature, NotATarget, Reading
 from ..recipe import DEFAULT_STEPS, Clip, Horizon, Loop, Optimizer, Recipe, Schedule
+from ..scenario import STAND_IN_RANKS
 from ..watch import clipping, lengths
-from ..watch.rehearsal import LONGEST
-from . import assembly, averaging, inventory, winding
+from ..watch.heap import LiveObjects
+from ..watch.rehearsal import LONGEST, PAST_THE_LONGEST
+from . import assembly, averaging, inventory, live_schedulers, loss_scaling
 from .assembly import FollowedSchedule
 from .constructors import ConstructorLog, before_init
 from .gradients import Gradients
 from .inventory import Inventory, held_by
 from .schedulers import BASES
+from .simulator import Pace, ScheduleSimulator
+from .step_functions import as_scheduler
 
 _DESCRIPTIONS = ("interval", "frequency", "monitor", "name", "strict", "reduce_on_plateau")
 """The keys of Lightning's dicts that hold no object."""
@@ -64,8 +67,10 @@ class Returned:
         is_two_lists = type(made) in (tuple, list) and len(made) == 2 and type(made[0]) is list
         returned._add(made, "epoch" if is_two_lists else "")  # that form is Lightning's, whose default it is
         for stepping in returned.steppings:
-            if not any(winding.drives(stepping.scheduler, optimizer) for optimizer in returned.optimizers):
-                returned.optimizers.append(winding.optimizer_of(stepping.scheduler))
+            if not any(
+                live_schedulers.drives(stepping.scheduler, optimizer) for optimizer in returned.optimizers
+            ):
+                returned.optimizers.append(live_schedulers.optimizer_of(stepping.scheduler))
         return returned
 
     def _add(self, thing: Any, interval: str, frequency: int = 1) -> None:
@@ -73,7 +78,9 @@ class Returned:
             self.others.append(thing)
         elif hasattr(thing, "param_groups") and hasattr(thing, "step"):
             self.optimizers.append(thing)
-        elif winding.is_scheduler(thing) or (hasattr(thing, "step") and winding.optimizer_of(thing)):
+        elif live_schedulers.is_scheduler(thing) or (
+            hasattr(thing, "step") and live_schedulers.optimizer_of(thing)
+        ):
             self.steppings.append(Stepping(thing, interval, frequency))
         elif isinstance(thing, torch.nn.Module):
             self.models.append(thing)
@@ -95,8 +102,8 @@ class Returned:
             self.others.append(thing)
 
     def steppings_of(self, optimizer: Any) -> list[Stepping]:
-        own = [each for each in self.steppings if winding.drives(each.scheduler, optimizer)]
-        outermost = winding.outermost([each.scheduler for each in own])
+        own = [each for each in self.steppings if live_schedulers.drives(each.scheduler, optimizer)]
+        outermost = live_schedulers.outermost([each.scheduler for each in own])
         return [each for each in own if any(each.scheduler is scheduler for scheduler in outermost)]
 
 
@@ -113,25 +120,31 @@ class FactoryCall:
     """One call of a factory, which keeps alive the modules that it built."""
 
     def __init__(self, factory: Factory) -> None:
-        self.factory, self.constructors, self.modules = factory, ConstructorLog(), list[Any]()
+        self.factory, self.constructors = factory, ConstructorLog()
+        self.modules: list[Any] = []
         self.stand_in = sample_model(2)
-        self.selects = False
+        self.walks_layers = False
+        """Whether anything but torch itself has asked the stand-in for its names or layers."""
         params = list(self.stand_in.parameters())
         for name in ("named_parameters", "named_modules", "modules", "children", "named_children"):
             setattr(self.stand_in, name, self._noting_use(getattr(self.stand_in, name)))
         with self.constructors.noting(), before_init(torch.nn.Module, self.modules.append):
             self.made = factory.make(self.stand_in, params)
-        self.returned, self.picks_tensors = Returned.of(self.made), self.selects
+        self.returned = Returned.of(self.made)
+        self.picks_tensors = self.walks_layers
+        """`Recipe.selects`. It is fixed here, since reading the recipe walks the layers too."""
 
     def _noting_use(self, method: Any) -> Any:
         def noted(*args: Any, **kwargs: Any) -> Any:
-            self.selects |= not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.nn.")
+            if not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.nn."):
+                self.walks_layers = True
             return method(*args, **kwargs)
 
         return noted
 
 
 def read(call: FactoryCall, horizon: Horizon) -> Reading:
+    """Returns the recipe of what the factory returned, or raises `NotATarget`."""
     returned, constructors = call.returned, call.constructors
     _refuse_the_rest(returned)
     held = [param for optimizer in returned.optimizers for param in held_by(optimizer)]
@@ -140,7 +153,7 @@ def read(call: FactoryCall, horizon: Horizon) -> Reading:
         models = [call.stand_in]
     else:
         gc.collect()
-        models = inventory.models_of(held)
+        models = inventory.models_of(held, LiveObjects())
     found = inventory.take(held, models, {})
 
     unread: list[str] = []
@@ -148,14 +161,12 @@ def read(call: FactoryCall, horizon: Horizon) -> Reading:
     miniatures, runs = [], []
     for optimizer in returned.optimizers:
         steppings = returned.steppings_of(optimizer)
-        steppings += [Stepping(_as_scheduler(function, optimizer)) for function in returned.functions]
-        simulator = winding.ScheduleSimulator(optimizer, [each.scheduler for each in steppings])
+        steppings += [Stepping(as_scheduler(function, optimizer)) for function in returned.functions]
+        simulator = ScheduleSimulator(optimizer, [each.scheduler for each in steppings])
         followed = _follow(simulator, steppings, constructors, horizon)
         described = assembly.describe(simulator, followed, found, constructors)
-        is_simple = len(returned.optimizers) == 1 and len(steppings) < 2 and not returned.functions
-        is_torchs = all(isinstance(each.scheduler, BASES) for each in steppings)
-        if on_stand_in and is_simple and is_torchs and len(described.groups) <= MOST_KINDS:
-            miniatures.append(Miniature(OnStandIn(call.factory.function), list(range(6))))
+        if on_stand_in and _is_simple(returned, steppings) and len(described.groups) <= MOST_KINDS:
+            miniatures.append(Miniature(OnStandIn(call.factory.function), list(range(len(STAND_IN_RANKS)))))
         else:
             refusals: list[str] = []
             miniatures.append(assembly.miniature(simulator, described, found, constructors, refusals))
@@ -172,8 +183,8 @@ def read(call: FactoryCall, horizon: Horizon) -> Reading:
     if factor is None or any(clip.kind == "other" for clip in clips):
         unread.append("by how much its hooks scale or clip gradients, which is no fixed number")
     run = max(runs, key=lambda each: (each.updates, each.epochs))
-    averagers = averaging.averagers(constructors, among=returned.models)
-    scaling = assembly.loss_scaling(returned.scaler)
+    averagers = averaging.among(returned.models, constructors)
+    scaling = loss_scaling.describe(returned.scaler)
     loop = Loop(clips, factor or 1.0, scaling, averagers, run.updates, run.epochs, horizon.steps_per_epoch)
     recipe = Recipe(
         "torch",
@@ -192,6 +203,12 @@ def read(call: FactoryCall, horizon: Horizon) -> Reading:
     )
 
 
+def _is_simple(returned: Returned, steppings: list[Stepping]) -> bool:
+    """Whether it is one optimizer, with at most one scheduler, which is torch's."""
+    is_torchs = all(isinstance(stepping.scheduler, BASES) for stepping in steppings)
+    return len(returned.optimizers) == 1 and len(steppings) <= 1 and is_torchs
+
+
 def _refuse_the_rest(returned: Returned) -> None:
     if returned.others:
         thing = returned.others[0]
@@ -202,68 +219,21 @@ def _refuse_the_rest(returned: Returned) -> None:
         )
 
 
-def _as_scheduler(function: Any, optimizer: Any) -> Any:
-    """A function of the step gives a factor if it peaks near 1, as for `LambdaLR`, and otherwise the rate."""
-    name = getattr(function, "__name__", type(function).__name__)
-    before = [group["lr"] for group in optimizer.param_groups]
-    try:
-        inspect.signature(function).bind(0)
-        values = [function(step) for step in (0, 1, 2, 5, 10, 20, 50, 100)]
-    except Exception as error:
-        raise NotATarget(
-            f"it returned `{name}`, which cannot be driven as a function of the step: {error}"
-        ) from None
-    for group, rate in zip(optimizer.param_groups, before):
-        group["lr"] = rate
-    if values[0] is None:
-        return _Setter(optimizer, function)
-    if not all(isinstance(value, (int, float)) or hasattr(value, "__float__") for value in values):
-        raise NotATarget(f"it returned `{name}`, which gives a {type(values[0]).__name__} and not a number")
-    top = max(map(float, before))
-    peak = max(map(float, [*values, *_late_values(function)]))
-    is_factor = abs(peak - 1) < abs(peak - top)
-    return _Setter(optimizer, function, [float(rate) / (1 if is_factor else top or 1) for rate in before])
-
-
-def _late_values(function: Any) -> list[float]:
-    values = []
-    for step in (round(1.3**power) for power in range(18, 53)):
-        try:
-            values.append(function(step))
-        except Exception:  # past its end
-            break
-    return [value for value in values if isinstance(value, (int, float))]
-
-
-class _Setter:
-    """Steps a function of the step. With no `shares`, the function sets the rates itself."""
-
-    def __init__(self, optimizer: Any, function: Any, shares: list[float] | None = None) -> None:
-        self.optimizer, self.function, self.shares, self.count = optimizer, function, shares, -1
-        self.step()
-
-    def step(self) -> None:
-        self.count += 1
-        value = self.function(self.count)
-        for group, share in zip(self.optimizer.param_groups, self.shares or ()):
-            group["lr"] = share * float(value)
-
-
 def _follow(
-    simulator: winding.ScheduleSimulator,
+    simulator: ScheduleSimulator,
     steppings: list[Stepping],
     constructors: ConstructorLog,
     horizon: Horizon,
 ) -> FollowedSchedule:
     if not steppings:
         return FollowedSchedule()
-    every = winding.with_inner([each.scheduler for each in steppings])
-    parts = [winding.part_of(scheduler, constructors) for scheduler in every]
+    every = live_schedulers.with_inner([each.scheduler for each in steppings])
+    parts = [live_schedulers.part_of(scheduler, constructors) for scheduler in every]
     for each in steppings:
         if each.frequency != 1:
             parts[every.index(each.scheduler)].arguments["frequency"] = each.frequency
     by_epoch = [_is_by_epoch(each, horizon) for each in steppings]
-    ends = [winding.stated_end(each.scheduler, constructors) * each.frequency for each in steppings]
+    ends = [live_schedulers.stated_end(each.scheduler, constructors) * each.frequency for each in steppings]
     per_epoch, followed = horizon.steps_per_epoch, FollowedSchedule()
     if all(by_epoch):
         followed.epochs = 0 if horizon.steps and per_epoch else max(ends)
@@ -275,21 +245,24 @@ def _follow(
         )
     else:
         # A scheduler's own end only suggests the run's, so what the user says comes first.
-        stated = max(end * (per_epoch if slow else 1) for end, slow in zip(ends, by_epoch))
+        stated = max(end * (per_epoch if is_by_epoch else 1) for end, is_by_epoch in zip(ends, by_epoch))
         followed.updates = 0 if horizon.steps else stated
         steps = min(followed.updates, LONGEST) or horizon.steps or DEFAULT_STEPS
+        if followed.updates > LONGEST:
+            followed.unread.append(PAST_THE_LONGEST)
     simulator.start()
     plan = [
-        (e.scheduler, 1, e.frequency * (per_epoch if slow else 1)) for e, slow in zip(steppings, by_epoch)
+        Pace(stepping.scheduler, every=stepping.frequency * (per_epoch if is_by_epoch else 1))
+        for stepping, is_by_epoch in zip(steppings, by_epoch)
     ]
     try:
-        simulator.wind(steps, plan)
+        simulator.run(steps, plan)
     except Exception as error:
         names = " and ".join(part.name for part in parts)
         raise NotATarget(f"its {names} cannot be stepped: {type(error).__name__}: {error}") from None
     followed.series = simulator.series()
     simulator.release()
-    metric = any(map(winding.follows_metric, every))
+    metric = any(map(live_schedulers.follows_metric, every))
     followed.schedule = Schedule(parts, "epoch" if all(by_epoch) else "update", follows_metric=metric)
     return followed
 
@@ -300,7 +273,7 @@ def _is_by_epoch(stepping: Stepping, horizon: Horizon) -> bool:
         return bool(scheduler.t_in_epochs)
     if stepping.interval:
         return stepping.interval == "epoch"
-    return winding.follows_metric(scheduler) or bool(horizon.steps_per_epoch)
+    return live_schedulers.follows_metric(scheduler) or bool(horizon.steps_per_epoch)
 
 
 def _clipping(optimizers: list[Any], found: Inventory) -> tuple[list[Clip], float | None]:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..watch.clipping import ProbedGradient
+from ..watch.clipping import SMALLEST_FACTOR, ProbedGradient
 
 _HUGE = 2.0**30
 _SECOND = -0.59375
@@ -41,6 +41,8 @@ class GradientFlow:
 
 
 class Gradients:
+    """Hooks on parameters, which count their gradients and, after `start_replacing`, replace them."""
+
     def __init__(self) -> None:
         self.flows: dict[int, GradientFlow] = {}
         self.trained: set[int] = set()
@@ -96,7 +98,7 @@ class Gradients:
     def has_shrunk(self, flows: Sequence[GradientFlow]) -> bool:
         """Whether any huge gradient, still scaled, is far smaller than what was sent."""
         sent = [flow for flow in flows if flow.sent is not None and flow.param.grad is not None]
-        return any(np.abs(_ends(f.param.grad)).sum() < np.abs(f.sent).sum() * 2.0**-11 for f in sent)
+        return any(np.abs(_ends(f.param.grad)).sum() < np.abs(f.sent).sum() * SMALLEST_FACTOR for f in sent)
 
     def note_probed(self, flows: Sequence[GradientFlow], factor: float = 1.0) -> None:
         """Notes what is left of the huge gradients now, times `factor`."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import collections
-import contextlib
+import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +12,11 @@ from .. import signatures
 from ..reading import MOST_KINDS
 from ..recipe import FirstUpdates
 from ..watch import frames
-from . import winding
+from ..watch.heap import LiveObjects
+from . import live_schedulers
 from .constructors import ConstructorLog
 from .gradients import sample
+from .simulator import ScheduleSimulator, options_of
 
 _ELEMENTS = 8
 
@@ -41,14 +42,40 @@ class Update:
     """`before`, `gradients` and `after`: for each sampled tensor, some elements or None."""
 
 
-class OptimizerHistory:
-    """Made at the optimizer's first update."""
+@dataclass(frozen=True)
+class SampledTensor:
+    """A parameter of which some elements are noted at each update."""
 
-    def __init__(self, optimizer: Any, constructors: ConstructorLog) -> None:
+    group: int
+    param: Any
+    elements: list[int]
+
+
+def _tensors_to_sample(optimizer: Any) -> list[SampledTensor]:
+    """The first tensor of each rank in each group."""
+    chosen: dict[tuple[int, int], SampledTensor] = {}
+    for index, group in enumerate(optimizer.param_groups):
+        for param in group["params"]:
+            is_usable = param.requires_grad and param.numel() and param.is_floating_point()
+            if is_usable and (index, param.ndim) not in chosen and len(chosen) < MOST_KINDS:
+                elements = sorted({k * (param.numel() - 1) // (_ELEMENTS - 1) for k in range(_ELEMENTS)})
+                chosen[index, param.ndim] = SampledTensor(index, param, elements)
+    return list(chosen.values())
+
+
+class OptimizerHistory:
+    """One optimizer's updates, and the mistakes seen in them. It is made just before the first."""
+
+    def __init__(self, optimizer: Any, constructors: ConstructorLog, live: LiveObjects) -> None:
         self.optimizer = optimizer
-        self.schedulers = winding.outermost(winding.schedulers_of(optimizer, constructors))
-        self.parts = [winding.part_of(each, constructors) for each in winding.with_inner(self.schedulers)]
-        self.simulator = winding.ScheduleSimulator(optimizer, self.schedulers)
+        self.schedulers = live_schedulers.outermost(
+            live_schedulers.schedulers_of(optimizer, constructors, live)
+        )
+        self.parts = [
+            live_schedulers.part_of(each, constructors)
+            for each in live_schedulers.with_inner(self.schedulers)
+        ]
+        self.simulator = ScheduleSimulator(optimizer, self.schedulers)
         self.is_resumed = any(float(state.get("step", 1)) for state in optimizer.state.values() if state)
         self.updates: list[Update] = []
         self.places: list[frames.RunningLine] = []
@@ -57,18 +84,11 @@ class OptimizerHistory:
         self.set_outside: set[str] = set()
         """The options that change between updates. Those that the optimizer changes itself are its state."""
         self.left_with: list[dict[str, Any]] = []
+        """Each group's options at the end of the last update."""
         self.batches_per_epoch = 0
         self.loss_factors: list[float] = []
         self.never_clears = self.clears_early = self.clips_scaled = self.is_observed = False
-        first: dict[Any, tuple[int, Any, list[int]]] = {}
-        for index, group in enumerate(optimizer.param_groups):
-            for param in (
-                p for p in group["params"] if p.requires_grad and p.numel() and p.is_floating_point()
-            ):
-                if (index, param.ndim) not in first and len(first) < MOST_KINDS:
-                    elements = sorted({k * (param.numel() - 1) // (_ELEMENTS - 1) for k in range(_ELEMENTS)})
-                    first[index, param.ndim] = index, param, elements
-        self.sampled = list(first.values())
+        self.sampled = _tensors_to_sample(optimizer)
 
     def begin(self, batches: int) -> Update:
         options = self._options()
@@ -87,23 +107,23 @@ class OptimizerHistory:
         self.left_with = self._options()
 
     def _options(self) -> list[dict[str, Any]]:
-        return [winding.options_of(group, self.optimizer) for group in self.optimizer.param_groups]
+        return [options_of(group, self.optimizer) for group in self.optimizer.param_groups]
 
     def take_samples(self, name: str, scale: float = 1.0) -> None:
         values: list[Any] = []
-        for _, param, elements in self.sampled:
-            values.append(None)
-            with contextlib.suppress(
-                AttributeError, RuntimeError, NotImplementedError
-            ):  # none, sparse or sharded
-                values[-1] = sample(param.grad if name == "gradients" else param, elements) / scale
+        for sampled in self.sampled:
+            tensor = sampled.param.grad if name == "gradients" else sampled.param
+            try:
+                values.append(sample(tensor, sampled.elements) / scale)
+            except (AttributeError, RuntimeError, NotImplementedError):  # none, sparse or sharded
+                values.append(None)
         self.updates[-1].samples[name] = values
 
     @property
     def accumulation(self) -> int:
         """The usual count. The first update's was not followed, and an epoch's last may be short."""
-        counts = collections.Counter(update.gradients for update in self.updates[1:] if update.gradients)
-        return max(counts, key=lambda count: (counts[count], count), default=1)
+        counts = [update.gradients for update in self.updates[1:] if update.gradients]
+        return max(statistics.multimode(counts), default=1)
 
     @property
     def period(self) -> int:
@@ -114,11 +134,12 @@ class OptimizerHistory:
         taken = [update for update in self.updates if "after" in update.samples and not update.is_skipped]
         if self.is_resumed or not taken or not self.sampled:
             return None
-        dtype = self.sampled[0][1].dtype
+        dtype = self.sampled[0].param.dtype
         usable = [
             slot
-            for slot, (_, param, _) in enumerate(self.sampled)
-            if param.dtype == dtype and all(v[slot] is not None for u in taken for v in u.samples.values())
+            for slot, sampled in enumerate(self.sampled)
+            if sampled.param.dtype == dtype
+            and all(v[slot] is not None for u in taken for v in u.samples.values())
         ]
         if not usable:
             return None
@@ -126,7 +147,7 @@ class OptimizerHistory:
             np.array([np.concatenate([update.samples[name][slot] for slot in usable]) for update in taken])
             for name in ("before", "gradients", "after")
         )
-        groups = [self.sampled[slot][0] for slot in usable for _ in self.sampled[slot][2]]
+        groups = [self.sampled[slot].group for slot in usable for _ in self.sampled[slot].elements]
         settings = {
             name: np.array([[u.options[group].get(name) or 0 for group in groups] for u in taken], float)
             for name in signatures.numbers(taken[0].options[groups[0]])

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from ..recipe import Layer, Role, Tensor
-from .constructors import live
+from ..watch.heap import LiveObjects
 
 _LAYERS: list[tuple[str, Layer]] = [
     (r"Norm", "norm"),
@@ -30,7 +30,6 @@ class Inventory:
 
     params: list[Any] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
-    models: list[Any] = field(default_factory=list)
     index: dict[int, int] = field(default_factory=dict)
     """By a parameter's `id`."""
 
@@ -61,36 +60,53 @@ def held_by(optimizer: Any) -> list[Any]:
     return [param for group in optimizer.param_groups for param in group["params"]]
 
 
-def models_of(held: Sequence[Any], trained: set[int] | None = None) -> list[Any]:
-    """The outermost live modules that hold these tensors, or others whose `id` is in `trained`."""
-    modules = [m for m in live(lambda kind: issubclass(kind, torch.nn.Module)) if "_modules" in vars(m)]
-    children = {id(child) for module in modules for child in module._modules.values()}
-    roots = [(m, {id(p) for p in m.parameters()}) for m in modules if id(m) not in children]
-    # A slice such as `model[1:]` has only some of the layers, and would hide that the rest are frozen.
-    layers = {id(m): set(map(id, m._modules.values())) for m, _ in roots}
-    roots = [
-        (m, own)
-        for m, own in roots
-        if type(m) is not torch.nn.Sequential or not any(layers[id(m)] < other for other in layers.values())
-    ]
-    roots.sort(key=lambda root: (len(root[1]), type(root[0]).__name__))
+def share_groups(optimizer: Any, other: Any) -> bool:
+    """Whether the two are the same optimizer, or one wraps the other."""
+    return optimizer.param_groups[0] is other.param_groups[0]
+
+
+def models_of(held: Sequence[Any], live: LiveObjects, trained: Collection[int] = ()) -> list[Any]:
+    """Returns the outermost live modules that hold these tensors, or others whose `id` is in `trained`."""
+    models = _outermost_modules(live)
+    params = {id(model): set(map(id, model.parameters())) for model in models}
+    # Of two that hold as many of the wanted tensors, the smaller is taken.
+    models.sort(key=lambda model: (len(params[id(model)]), type(model).__name__))
     position = {id(param): index for index, param in enumerate(held)}
-    wanted, chosen = set(position) | (trained or set()), []
-    while roots:
-        module, own = max(roots, key=lambda root: len(root[1] & wanted))
-        if not own & wanted:
+    wanted, chosen = {*position, *trained}, []
+    while models:
+        best = max(models, key=lambda model: len(params[id(model)] & wanted))
+        if not params[id(best)] & wanted:
             break
-        wanted -= own
-        first = min((position[key] for key in own if key in position), default=len(held))
-        chosen.append(((first, type(module).__name__), module))
-    return [module for _, module in sorted(chosen, key=lambda pair: pair[0])]
+        wanted -= params[id(best)]
+        chosen.append(best)
+
+    def first_position(model: Any) -> int:
+        return min(position.get(key, len(held)) for key in params[id(model)])
+
+    return sorted(chosen, key=lambda model: (first_position(model), type(model).__name__))
+
+
+def _outermost_modules(live: LiveObjects) -> list[Any]:
+    instances = live.of_classes(lambda kind: issubclass(kind, torch.nn.Module))
+    modules = [module for module in instances if "_modules" in vars(module)]
+    children = {id(child) for module in modules for child in module._modules.values()}
+    roots = [module for module in modules if id(module) not in children]
+    layers = {id(root): set(map(id, root._modules.values())) for root in roots}
+
+    def is_slice(root: Any) -> bool:
+        """`model[1:]` has only some of the layers, and would hide that the rest are frozen."""
+        return type(root) is torch.nn.Sequential and any(
+            layers[id(root)] < other for other in layers.values()
+        )
+
+    return [root for root in roots if not is_slice(root)]
 
 
 def take(
     held: Sequence[Any], models: Sequence[Any], variables: Mapping[int, str], trained: set[int] | None = None
 ) -> Inventory:
     """`variables` has the user's names for objects, by `id`. They tell several models apart."""
-    inventory, labels = Inventory(models=list(models)), set()
+    inventory, labels = Inventory(), set()
     for model in models:
         label = variables.get(id(model), type(model).__name__)
         while label in labels:

@@ -11,7 +11,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from ..watch import frames
+from ..watch import frames, syntax
 
 _DEEPEST = 4
 """How many of the user's functions deep a call is followed."""
@@ -22,18 +22,17 @@ Switch = Literal["to-eval", "maybe-back"]
 def is_left_in_eval(model: Any, places: Sequence[frames.RunningLine]) -> bool:
     """Whether a loop around the update calls `model.eval()` again and again, and nothing could undo that."""
     switches: set[Switch] = set()
-    for place in frames.users(list(places)):
-        for statement in frames.body_of(place.code):
-            for loop in ast.walk(statement):
-                if isinstance(loop, (ast.For, ast.While)) and frames.holds(loop, place.line):
-                    switches.update(_switches(loop, _lasting_names(loop, place), model, True, _DEEPEST))
+    for place in frames.users(places):
+        for loop in syntax.loops_around(frames.body_of(place.code), place.line):
+            switches.update(_switches(loop, _lasting_names(loop, place), model, True, _DEEPEST))
     return switches == {"to-eval"}
 
 
 def _lasting_names(loop: ast.AST, place: frames.RunningLine) -> Mapping[str, Any]:
     """What the loop sees, less what it assigns: a model that each round builds anew starts in training."""
-    stored = (n.id for n in ast.walk(loop) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
-    return ChainMap(dict.fromkeys(stored, frames.UNRESOLVED), place.frame.f_locals, place.frame.f_globals)
+    return ChainMap(
+        dict.fromkeys(syntax.stored([loop]), frames.UNRESOLVED), place.frame.f_locals, place.frame.f_globals
+    )
 
 
 def _switches(
@@ -43,7 +42,7 @@ def _switches(
     if isinstance(node, ast.Attribute) and node.attr in ("train", "training"):
         yield "maybe-back"
     if isinstance(node, ast.If):
-        recurs = recurs and any(isinstance(part, ast.Mod) for part in ast.walk(node.test))
+        recurs = recurs and syntax.is_periodic(node.test)
     if isinstance(node, ast.Call):
         yield from _of_call(node, names, model, recurs, depth)
     for child in ast.iter_child_nodes(node):

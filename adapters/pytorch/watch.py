@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 
 from ..reading import NotATarget, Reading
 from ..watch import frames
+from ..watch.heap import LiveObjects
 from ..watch.session import UPDATES, Session
 from . import averaging, inventory
 from .constructors import ConstructorLog
@@ -35,7 +37,16 @@ def install(session: Session) -> None:
     TorchWatcher(session).install()
 
 
+@dataclass(frozen=True)
+class _Progress:
+    updates: int
+    """Of the busiest optimizer."""
+    backward_calls: int
+
+
 class TorchWatcher:
+    """Notes each update of a script, replaces the gradients of the last, and then stops the script."""
+
     def __init__(self, session: Session) -> None:
         self.session, self.constructors, self.gradients = session, ConstructorLog(), Gradients()
         self.histories: dict[int, OptimizerHistory] = {}
@@ -45,8 +56,10 @@ class TorchWatcher:
         self.batches = self.batches_per_epoch = 0
         self.loss_factors: list[float] = []
         self.scaler: Any = None
-        self.altered_at: tuple[int, int] | None = None
-        """The busiest optimizer's updates, and the backward passes, when gradients began to be replaced."""
+        self.new_scales: list[float | None] = []
+        """The argument of each call of `GradScaler.update`."""
+        self.altered_at: _Progress | None = None
+        """How far the script had come when its gradients began to be replaced."""
         self.copies: list[averaging.WeightCopies] = []
         self.skips_huge = False
         self.late_hook = _undisturbed(lambda optimizer, *_: self._before_update(optimizer))
@@ -57,12 +70,10 @@ class TorchWatcher:
         self._wrap(torch.autograd, "backward", self._backward)
         self._wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._next_batch)
         scaler = getattr(getattr(torch, "amp", None), "GradScaler", torch.cuda.amp.GradScaler)
-        for name, method in (
-            ("scale", self._scale),
-            ("unscale_", self._unscale),
-            ("step", self._scaled_step),
-        ):
-            self._wrap(scaler, name, method)
+        self._wrap(scaler, "scale", self._scale)
+        self._wrap(scaler, "unscale_", self._unscale)
+        self._wrap(scaler, "step", self._scaled_step)
+        self._wrap(scaler, "update", self._update_scale)
         try:
             from torch.optim.optimizer import register_optimizer_step_post_hook as after_steps
             from torch.optim.optimizer import register_optimizer_step_pre_hook as before_steps
@@ -87,6 +98,7 @@ class TorchWatcher:
 
     @property
     def busiest(self) -> int:
+        """The number of updates of the optimizer that has taken most."""
         return max((len(history.updates) for history in self.histories.values()), default=0)
 
     # What happens between updates
@@ -97,9 +109,10 @@ class TorchWatcher:
         if not self.histories and calls > _MOST_BACKWARD and not self.session.updates:
             message = f"it made {_MOST_BACKWARD:,} backward passes, but never called an optimizer's step()"
             self.session.fail(NotATarget(message))
+        # A loop that guards against huge gradients never comes to the last update.
         if self.altered_at and not any(history.is_observed for history in self.histories.values()):
-            usual = self.altered_at[1] / self.altered_at[0]
-            if calls - self.altered_at[1] > 3 * usual + 2:
+            usual = self.altered_at.backward_calls / self.altered_at.updates
+            if calls - self.altered_at.backward_calls > 3 * usual + 2:
                 self.skips_huge = True
                 self._finish()
         self.loss_factors = constant_factors(tensors)
@@ -119,6 +132,11 @@ class TorchWatcher:
             self.scaler, self.gradients.loss_scale = scaler, scaler.get_scale()
         return original(scaler, *args, **kwargs)
 
+    def _update_scale(self, original: Any, scaler: Any, new_scale: Any = None) -> None:
+        original(scaler, new_scale)
+        if scaler.is_enabled():
+            self.new_scales.append(None if new_scale is None else float(new_scale))
+
     def _unscale(self, original: Any, scaler: Any, optimizer: Any) -> Any:
         self._check_scaled(scaler, optimizer)
         return original(scaler, optimizer)
@@ -137,16 +155,16 @@ class TorchWatcher:
         result = original(scaler, optimizer, *args, **kwargs)
         if before == sum(len(history.updates) for history in self.histories.values()):
             # An overflow depends on the data, so the update that it cancelled is counted like any other.
-            first = optimizer.param_groups[0]
-            real = next((o for o in self.constructors.optimizers() if o.param_groups[0] is first), optimizer)
+            built = self.constructors.optimizers()
+            real = next((other for other in built if inventory.share_groups(other, optimizer)), optimizer)
             self._begin(real).updates[-1].is_skipped = True
             self._before_update(real)
             self._end(real)
         return result
 
     def _history_behind(self, optimizer: Any) -> OptimizerHistory | None:
-        first = optimizer.param_groups[0]
-        return next((t for t in self.histories.values() if t.optimizer.param_groups[0] is first), None)
+        histories = self.histories.values()
+        return next((each for each in histories if inventory.share_groups(each.optimizer, optimizer)), None)
 
     # An update
 
@@ -177,7 +195,7 @@ class TorchWatcher:
 
     def _begin(self, optimizer: Any) -> OptimizerHistory:
         if id(optimizer) not in self.histories:
-            self.histories[id(optimizer)] = OptimizerHistory(optimizer, self.constructors)
+            self.histories[id(optimizer)] = OptimizerHistory(optimizer, self.constructors, LiveObjects())
         history = self.histories[id(optimizer)]
         self.gradients.follow(inventory.held_by(optimizer))
         history.begin(self.batches).clock = self.busiest
@@ -202,7 +220,7 @@ class TorchWatcher:
         scale = 1.0 if scale is None else float(scale)
         history.take_samples("before")
         history.take_samples("gradients", scale)
-        if self.altered_at and self.gradients.backward_calls > self.altered_at[1]:
+        if self.altered_at and self.gradients.backward_calls > self.altered_at.backward_calls:
             self._observe(history, scale)
 
     def _after_step(self, optimizer: Any, *_: Any) -> None:
@@ -224,45 +242,46 @@ class TorchWatcher:
 
     def unstepped(self) -> list[Any]:
         """The optimizers that have taken no step, and train something that no other does."""
-        held = {
-            id(param) for history in self.histories.values() for param in inventory.held_by(history.optimizer)
-        }
-        made = (
-            optimizer for optimizer in self.constructors.optimizers() if hasattr(optimizer, "param_groups")
-        )
-        return [optimizer for optimizer in made if set(map(id, inventory.held_by(optimizer))) - held]
+        held = set(map(id, self._held_params()))
+        built = self.constructors.optimizers()
+        return [optimizer for optimizer in built if set(map(id, inventory.held_by(optimizer))) - held]
+
+    def _held_params(self) -> list[Any]:
+        return [
+            param for history in self.histories.values() for param in inventory.held_by(history.optimizer)
+        ]
 
     # The last update
 
     def _start_altering(self) -> None:
         self.session.altering()
-        self.altered_at = self.busiest, self.gradients.backward_calls
-        tensors = averaging.plain_tensors()
+        self.altered_at = _Progress(self.busiest, self.gradients.backward_calls)
+        live = LiveObjects()
+        tensors, models = averaging.plain_tensors(live), inventory.models_of(self._held_params(), live)
         self.gradients.follow(t for t in tensors if t.is_leaf and t.requires_grad and t.grad is not None)
-        held = [
-            param for history in self.histories.values() for param in inventory.held_by(history.optimizer)
-        ]
-        self.gradients.follow(param for model in inventory.models_of(held) for param in model.parameters())
+        self.gradients.follow(param for model in models for param in model.parameters())
         self.gradients.start_replacing(max(history.accumulation for history in self.histories.values()))
+        self._nudge_copies(tensors)
 
+    def _nudge_copies(self, tensors: list[Any]) -> None:
+        """For each optimizer, nudges the copies of one parameter whose elements are not all alike."""
         states = [state for history in self.histories.values() for state in history.optimizer.state.values()]
         skip = {id(value) for state in states if isinstance(state, dict) for value in state.values()}
-        skip |= {id(each) for param in held for each in (param, param.grad)}
+        skip |= {id(each) for param in self._held_params() for each in (param, param.grad)}
         for history in self.histories.values():
-            for slot, (_, param, elements) in enumerate(history.sampled):
+            for slot, sampled in enumerate(history.sampled):
                 before = [update.samples["before"][slot] for update in history.updates if update.samples]
                 if before and before[0] is not None and np.ptp(before[0]):
-                    self.copies.append(averaging.WeightCopies(param, elements, np.array(before), skip))
-                    self.copies[-1].nudge(tensors)
+                    copies = averaging.WeightCopies(sampled.param, sampled.elements, np.array(before), skip)
+                    copies.nudge(tensors)
+                    self.copies.append(copies)
                     break
 
     def _observe(self, history: OptimizerHistory, scale: float) -> None:
         assert self.altered_at
         own = self.gradients.of(inventory.held_by(history.optimizer))
         if not history.is_observed:
-            held = {
-                id(param) for each in self.histories.values() for param in inventory.held_by(each.optimizer)
-            }
+            held = set(map(id, self._held_params()))
             unheld = [flow for key, flow in self.gradients.flows.items() if key not in held]
             # Tensors in no optimizer count only where they share a norm with the others.
             shared = [flow for flow in unheld if self.gradients.has_shrunk([flow])]
@@ -270,7 +289,7 @@ class TorchWatcher:
             self.gradients.note_probed([*own, *shared], factor)
             history.is_observed, history.places = True, frames.stack()
         waiting = any(not each.is_observed for each in self.histories.values())
-        if not waiting or self.busiest - self.altered_at[0] > _PATIENCE:
+        if not waiting or self.busiest - self.altered_at.updates > _PATIENCE:
             self._finish()
         for flow in own:  # this update must go ahead for another optimizer's to come
             if flow.param.grad is not None:
@@ -280,10 +299,10 @@ class TorchWatcher:
         places = frames.stack()
 
         def read() -> Reading:
-            from .script_recipe import reading
+            from .script_recipe import ScriptReader
 
             self.patches.close()
             self.gradients.release()
-            return reading(self, places)
+            return ScriptReader(self, places).read()
 
         self.session.finish(read)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import gc
 import inspect
 import re
 from typing import Any
@@ -12,18 +11,16 @@ from ..reading import constants_of
 from . import syntax
 from .arithmetic import callee_of, is_users_function
 from .frames import body_of, is_record, names_of
+from .heap import LiveObjects
 from .scope import LoopAnalysis, Scope
 
 _ONLY_AT_THE_START = re.compile(r"init|load|resume|restore|configure|build|setup|create|make|get_optim")
 
 
-def note_setters(analysis: LoopAnalysis) -> list[str]:
+def note_setters(analysis: LoopAnalysis, live: LiveObjects) -> list[str]:
     """Returns the names of such methods, and adds their code and their integer settings to `analysis`."""
-    objects = gc.get_objects()
-    kinds = {
-        kind for kind in set(map(type, objects)) if is_record(kind) and not hasattr(kind, "add_param_group")
-    }
-    owners = {type(thing): thing for thing in objects if type(thing) in kinds}
+    records = live.of_classes(lambda kind: is_record(kind) and not hasattr(kind, "add_param_group"))
+    owners = {type(record): record for record in records}
     followed, found = {piece.code for piece in analysis.slices}, []
     for kind, owner in sorted(owners.items(), key=lambda item: item[0].__name__):
         for name, function in inspect.getmembers(kind, is_users_function):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..recipe import Clip
 
-_SMALLEST_FACTOR = 2.0**-11
+SMALLEST_FACTOR = 2.0**-11
 """Gradients that shrank by more than this were clipped, and not just divided by a count."""
 _ORDERS = {"2": 2, "inf": np.inf, "1": 1}
 _MOST_SETS = 8
@@ -24,6 +24,7 @@ class ProbedGradient:
     is_coarse: bool = False
     """Whether it is held in half precision."""
     shrank_early: bool = False
+    """Whether it was clipped while gradients were still accumulating."""
 
     @property
     def factor(self) -> float:
@@ -32,9 +33,9 @@ class ProbedGradient:
 
 def explain(probed: Mapping[int, ProbedGradient], accumulation: int = 1) -> tuple[list[Clip], float | None]:
     """The clips, by tensor index, and the factor on what is not clipped: None if it is no fixed number."""
-    coarse = any(passage.is_coarse for passage in probed.values())
-    clipped = {i: p for i, p in sorted(probed.items()) if not abs(p.factor) > _SMALLEST_FACTOR}
-    factors = [passage.factor for index, passage in probed.items() if index not in clipped] or [1.0]
+    coarse = any(gradient.is_coarse for gradient in probed.values())
+    clipped = {i: p for i, p in sorted(probed.items()) if not abs(p.factor) > SMALLEST_FACTOR}
+    factors = [gradient.factor for index, gradient in probed.items() if index not in clipped] or [1.0]
     factor = _round(factors[0], coarse) if _alike(factors, coarse) else None
     if _alike([*factors, 1 / accumulation], coarse):
         factor = 1 / accumulation
@@ -43,29 +44,29 @@ def explain(probed: Mapping[int, ProbedGradient], accumulation: int = 1) -> tupl
     clips = _by_value(clipped, coarse) or _by_norm(clipped, coarse) or [Clip("other", 0.0, list(clipped))]
     if len(clips) == 1 and len(clipped) == len(probed):
         clips = [replace(clips[0], tensors=[])]
-    early = any(passage.shrank_early for passage in clipped.values())
+    early = any(gradient.shrank_early for gradient in clipped.values())
     return [replace(clip, each_micro_batch=early) for clip in clips], factor
 
 
 def _by_value(probed: Mapping[int, ProbedGradient], coarse: bool) -> list[Clip]:
-    sizes = [abs(value) for passage in probed.values() for value in passage.left]
+    sizes = [abs(value) for gradient in probed.values() for value in gradient.left]
     limit = _round(sizes[0], coarse)
     has_pairs = len(sizes) > len(probed)
     return [Clip("value", limit, list(probed))] if limit and has_pairs and _alike(sizes, coarse) else []
 
 
 def _by_norm(probed: Mapping[int, ProbedGradient], coarse: bool) -> list[Clip]:
-    if not all(_alike(list(passage.left / passage.sent), coarse) for passage in probed.values()):
+    if not all(_alike(list(gradient.left / gradient.sent), coarse) for gradient in probed.values()):
         return []
     sets: list[list[int]] = []
-    for index, passage in probed.items():
-        home = next((s for s in sets if _alike([probed[s[0]].factor, passage.factor], coarse)), None)
-        if home:
-            home.append(index)
+    for index, gradient in probed.items():
+        members = next((s for s in sets if _alike([probed[s[0]].factor, gradient.factor], coarse)), None)
+        if members:
+            members.append(index)
         else:
             sets.append([index])
     for order, p in _ORDERS.items():
-        norms = [float(np.linalg.norm(passage.left, p)) for passage in probed.values()]
+        norms = [float(np.linalg.norm(gradient.left, p)) for gradient in probed.values()]
         if len(sets) > 1 and _alike(norms, coarse) and (limit := _round(norms[0], coarse)):
             return [Clip("tensor-norm", limit, list(probed), order)]
     for order, p in _ORDERS.items():

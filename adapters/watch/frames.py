@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import builtins
 import functools
 import inspect
 import linecache
@@ -12,9 +13,11 @@ import sys
 import sysconfig
 import types
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from ..reading import enclosed_values
 
 UNRESOLVED: Any = object()
 """The value of an expression that cannot be looked up."""
@@ -38,6 +41,13 @@ class RunningLine:
     def code(self) -> types.CodeType:
         return self.frame.f_code
 
+    @property
+    def names(self) -> ChainMap[str, Any]:
+        """What the line can see: a copy of its function's variables, its module's, and the builtins."""
+        frame = self.frame
+        own = {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+        return ChainMap(own, frame.f_globals, vars(builtins))
+
 
 @functools.cache
 def is_users(file: str) -> bool:
@@ -50,8 +60,9 @@ def is_users(file: str) -> bool:
         return True
     if _is_installed(file) or is_standard(file):
         return False
-    layers = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    return not any(file.startswith(folder + os.sep) and _holds_installs(folder) for folder in layers)
+    # `--with` installs releases into a folder that it puts on PYTHONPATH.
+    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return not any(file.startswith(folder + os.sep) and _holds_installs(folder) for folder in folders)
 
 
 def is_standard(file: str) -> bool:
@@ -66,15 +77,17 @@ def _holds_installs(folder: str) -> bool:
     return os.path.isdir(folder) and any(name.endswith(".dist-info") for name in os.listdir(folder))
 
 
-def stack() -> list[RunningLine]:
-    """Every line that is running in this thread, outermost first."""
-    places, frame = [], inspect.currentframe()
-    while frame := frame.f_back:  # type: ignore[union-attr]
+def stack(thread: int | None = None) -> list[RunningLine]:
+    """Returns every line that is running in a thread, by default in this one, outermost first."""
+    places = []
+    frame: types.FrameType | None = sys._getframe(1) if thread is None else sys._current_frames()[thread]
+    while frame:
         places.append(RunningLine(frame, frame.f_lineno))
+        frame = frame.f_back
     return places[::-1]
 
 
-def users(places: list[RunningLine]) -> list[RunningLine]:
+def users(places: Iterable[RunningLine]) -> list[RunningLine]:
     return [place for place in places if is_users(place.code.co_filename)]
 
 
@@ -102,46 +115,40 @@ def _numbers_in(members: Mapping[Any, Any], spelling: str, depth: int) -> Iterat
 
 def is_record(kind: type) -> bool:
     """Whether a class is the user's own, or a plain holder of settings."""
-    module = sys.modules.get(kind.__module__) if isinstance(getattr(kind, "__module__", 0), str) else None
+    name = getattr(kind, "__module__", None)
+    module = sys.modules.get(name) if isinstance(name, str) else None
     file = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
     return kind in (argparse.Namespace, types.SimpleNamespace) or bool(file and is_users(file))
 
 
 @functools.cache
-def _parsed(file: str) -> ast.Module:
-    return ast.parse("".join(linecache.getlines(file)))
+def _bodies(file: str) -> dict[tuple[str, int], list[ast.stmt]]:
+    """The statements of a file and of each function in it, by the name and first line of their code."""
+    tree = ast.parse("".join(linecache.getlines(file)))
+    bodies = {("<module>", 0): tree.body}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            first = node.decorator_list[0] if node.decorator_list else node
+            bodies.setdefault((node.name, first.lineno), node.body)
+        elif isinstance(node, ast.Lambda):
+            bodies.setdefault(("<lambda>", node.lineno), [ast.copy_location(ast.Return(node.body), node)])
+    return bodies
 
 
 def body_of(code: types.CodeType) -> list[ast.stmt]:
     """The statements of a module, function or lambda. Empty if its source cannot be found."""
-    tree = _parsed(code.co_filename)
-    if code.co_name == "<module>":
-        return tree.body
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if (node.decorator_list[0] if node.decorator_list else node).lineno == code.co_firstlineno:
-                return node.body
-        elif isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == (
-            "<lambda>",
-            node.lineno,
-        ):
-            return [ast.copy_location(ast.Return(node.body), node)]
-    return []
+    first_line = 0 if code.co_name == "<module>" else code.co_firstlineno
+    return _bodies(code.co_filename).get((code.co_name, first_line), [])
 
 
 def names_of(function: Any) -> ChainMap[str, Any]:
     """What a function that is not running can see: its defaults, its closure, its module and the builtins."""
-    own = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-        try:
-            own[name] = cell.cell_contents
-        except ValueError:  # not yet assigned
-            continue
+    own = enclosed_values(function)
     options = inspect.signature(function, follow_wrapped=False).parameters
     own.update({name: p.default for name, p in options.items() if p.default is not p.empty})
     if inspect.ismethod(function):
         own[function.__code__.co_varnames[0]] = function.__self__
-    return ChainMap(own, function.__globals__, vars(sys.modules["builtins"]))
+    return ChainMap(own, function.__globals__, vars(builtins))
 
 
 def resolve(node: ast.AST, names: Mapping[str, Any]) -> Any:

@@ -33,7 +33,8 @@ _WRITES = os.O_WRONLY | os.O_RDWR
 _CACHE = re.compile(r"(^|[\W_])caches?($|[\W_])|__pycache__|torchinductor|\.triton", re.I)
 _CLOCK_TICK = 20_000_000
 """File times lag the clock by up to this many nanoseconds."""
-_DOWNLOADERS = {"wget", "curl", "git", "aws", "gsutil", "gdown", "kaggle", "scp"}
+_DOWNLOADERS = {"wget", "curl", "aws", "gsutil", "gdown", "kaggle", "scp"}
+_SEPARATORS = (";", "&&", "||", "|", "&")
 _SHELL_WRITERS = {"rm", "rmdir", "mv", "cp", "ln", "tee", "touch", "truncate", "rsync", "del", "rd", "move"}
 
 
@@ -47,6 +48,7 @@ class Guard:
         self.covered: set[str] = set()
         """The paths whose present state the journal can already undo."""
         self.kept: set[str] = set()
+        """The new files that stay, as downloads or caches."""
         self.links: dict[int, list[str]] = {}
         """The copies that are hard links, by inode."""
         self.lock, self.local = threading.RLock(), threading.local()
@@ -166,48 +168,49 @@ class Guard:
             self._save(new, unlinked=True)
         self.local.move = JournalEntry("moved", old, new, os.lstat(old).st_ino)
         self._note(self.local.move)
-        self.covered = {
-            p for p in self.covered if not f"{p}{os.sep}".startswith((old + os.sep, new + os.sep))
-        }
+        self.covered -= {old, new}
+        if os.path.isdir(old):
+            self.covered = {
+                path for path in self.covered if not path.startswith((old + os.sep, new + os.sep))
+            }
 
     def _on_connect(self, _: Any, address: Any) -> None:
         if isinstance(address, tuple) and not self.is_training:
             self.downloading = True
 
-    def _on_shell(self, command: Any) -> None:
+    def _on_shell(self, command: Any, folder: Any = None) -> None:
         """Saves what a plain `rm -rf out` or `… > log` names, since another program's writes are unseen."""
         lexer = shlex.shlex(os.fsdecode(command), posix=os.name != "nt", punctuation_chars=True)
         lexer.whitespace_split = True
         with contextlib.suppress(ValueError):
-            self._save_named(list(lexer), os.getcwd())
+            self._save_named(list(lexer), os.fsdecode(folder or os.getcwd()))
 
     def _on_process(self, program: Any, words: Any, folder: Any, _: Any) -> None:
         words = [os.fsdecode(word) for word in ([words] if isinstance(words, (str, bytes)) else words)]
         if len(words) == 1 or words[-2] == "-c":
-            self._on_shell(words[-1])
+            self._on_shell(words[-1], folder)
         else:
             self._save_named(words, os.fsdecode(folder or os.getcwd()))
 
     def _save_named(self, words: list[str], folder: str) -> None:
+        """Saves each path that a shell command, run in `folder`, is about to write or delete."""
         program = ""
         for before, word, after in zip(["", *words], words, [*words[1:], ";"]):
-            if word in (";", "&&", "||", "|", "&"):
+            if word in _SEPARATORS:
                 program = ""
             elif not program:
                 program = os.path.basename(word)
-                if (
-                    program in _DOWNLOADERS
-                    and (program != "git" or after == "clone")
-                    and not self.is_training
-                ):
+                downloads = program in _DOWNLOADERS or (program, after) == ("git", "clone")
+                if downloads and not self.is_training:
                     self.downloading = True
                     self._note(JournalEntry("kept", journal.EVERYTHING))
             elif program == "cd":
                 folder = os.path.join(folder, word)
             elif before in (">", ">>") or (program in _SHELL_WRITERS and word[:1] not in "->"):
+                if program in ("cp", "ln", "rsync") and after not in _SEPARATORS:
+                    continue  # all but the last of their paths are only read
                 pattern = os.path.join(glob.escape(folder), os.path.expandvars(os.path.expanduser(word)))
-                only_read = program in ("cp", "ln", "rsync") and after not in (";", "&&", "||", "|", "&")
-                for path in [] if only_read else glob.glob(pattern):
+                for path in glob.glob(pattern):
                     self._save_tree(_locate(path, None))
 
     def _ignores(self, path: str) -> bool:

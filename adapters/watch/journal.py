@@ -67,8 +67,10 @@ def undo(folder: str) -> Undone:
             copy = f" Its copy is {entry.other}." if entry.other else ""
             undone.failed.append(f"Could not put back {entry.path}: {error.strerror}.{copy}")
             continue
-        if changed:
-            (undone.removed if entry.action == "created" else undone.restored).append(entry.path)
+        if changed and entry.action == "created":
+            undone.removed.append(entry.path)
+        elif changed:
+            undone.restored.append(entry.path)
     undone.restored = sorted({path for path in undone.restored if os.path.lexists(path)})
     undone.removed = sorted({path for path in undone.removed if not os.path.lexists(path)})
     if not undone.failed:
@@ -115,7 +117,9 @@ def _empty_new_folder(folder: str, since: int, kept: set[str]) -> list[str]:
     """Removes what compiled code has written there. An older file was moved there, and stays."""
     removed: list[str] = []
     if os.path.isdir(folder) and not os.path.islink(folder):
-        for item in (item for item in list(os.scandir(folder)) if item.path not in kept):
+        for item in list(os.scandir(folder)):
+            if item.path in kept:
+                continue
             if item.is_dir(follow_symlinks=False):
                 removed += _empty_new_folder(item.path, since, kept)
                 with contextlib.suppress(OSError):

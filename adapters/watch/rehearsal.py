@@ -7,22 +7,25 @@ changes the script's variables and schedulers, so it runs only once the script h
 from __future__ import annotations
 
 import ast
-import copy
+import contextlib
 import itertools
 import types
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..recipe import DEFAULT_STEPS, Horizon
-from . import syntax
+from . import slice_code, syntax
 from .frames import Numbers, RunningLine, body_of, holds, users
 from .scope import LoopAnalysis
 from .slicing import Slice, Unreadable
 
 LONGEST = 2 * DEFAULT_STEPS
 """The most updates that are followed of a run that states its end."""
+PAST_THE_LONGEST = f"the run after its first {LONGEST:,} updates"
+"""The phrase for `Recipe.unread`."""
 _IDLE_TURNS = 100_000
+"""The turns of a loop with no update, after which none is expected."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,55 @@ class RehearsedRun:
     turns_per_epoch: int = 0
     """Of the innermost loop, with those that take no update. 0 means not known."""
 
+    @property
+    def updates_per_epoch(self) -> int:
+        """0 means not known, here and below."""
+        if not self.knows_epoch_length or not self.epoch_starts:
+            return 0
+        if len(self.epoch_starts) > 1:
+            return self.epoch_starts[1]
+        return self.total_updates
+
+    @property
+    def total_updates(self) -> int:
+        return self.updates if self.ended and self.knows_epoch_length else 0
+
+    @property
+    def total_epochs(self) -> int:
+        return len(self.epoch_starts) if self.ended else 0
+
+
+@dataclass(frozen=True)
+class _LoopRange:
+    """What a `for` loop counts."""
+
+    values: Iterable[int] | None
+    """None if its length is not known."""
+    first: int
+    is_over_data: bool
+
+
+@dataclass
+class _Pass:
+    """The state of one pass through the loop."""
+
+    most_updates: int = 0
+    is_check: bool = False
+    """Whether it only repeats the real first updates, to compare the counters."""
+    stride: int = 1
+    """The turns of the innermost loop for each that is played."""
+    run: RehearsedRun = field(default_factory=RehearsedRun)
+    turns: int = 0
+    turns_since_update: int = 0
+    is_chosen: bool = True
+    """Whether this turn of a loop over phases or optimizers is the one that takes the update."""
+    is_endless: bool = False
+    is_over_data: bool = False
+    starts_epoch: bool = False
+
 
 class _Stop(BaseException):
-    pass
+    """Ends a pass. The user's code cannot catch it by mistake."""
 
 
 class Rehearsal:
@@ -70,32 +119,27 @@ class Rehearsal:
 
     def __init__(self, seen: ObservedUpdates, analysis: LoopAnalysis, horizon: Horizon) -> None:
         self.seen, self.analysis, self.horizon = seen, analysis, horizon
-        places = [place for place in users(seen.places) if body_of(place.code)]
-        for index, place in enumerate(places):
-            built = [line for code, line in seen.built_at if code is place.code]
-            if loop := _outermost_loop(body_of(place.code), place.line, built):
-                Slice.of(analysis, places[index:], [loop]).build()
-                if any(
-                    _outermost_loop(body_of(p.code), p.line, []) not in (None, loop)
-                    for p in places[: index + 1]
-                ):
-                    analysis.unread.append("what happens once an outer loop builds the optimizer again")
-                break
-        else:
-            raise Unreadable("the training loop is in a library")
-        kept = syntax.walk(statement for piece in analysis.slices for statement in piece.statements)
-        self.only_counts = seen.is_constant and not any(isinstance(n, (ast.Break, ast.While)) for n in kept)
+        _slice_training_loop(seen, analysis)
+        kept = list(syntax.walk(statement for piece in analysis.slices for statement in piece.statements))
+        whiles = [node for node in kept if isinstance(node, ast.While)]
+        self.has_break = any(isinstance(node, ast.Break) for node in kept)
+        self.has_while_true = any(isinstance(loop.test, ast.Constant) for loop in whiles)
+        self.only_counts = seen.is_constant and not self.has_break and not whiles
         """Whether nothing but the number of epochs can be learnt."""
-        self.calls = [self._compile(piece) for piece in analysis.slices]
+        self.calls = [slice_code.as_function(piece, self) for piece in analysis.slices]
+        self.now = _Pass()
+        self.rewind: Callable[[], None] = lambda: None
+        self.on_update: Callable[[int], None] = lambda _: None
+        self.on_epoch: Callable[[], None] = lambda: None
 
     @property
     def sets_by_epoch(self) -> bool:
-        """Whether all that sets the rate stands outside the innermost loop."""
+        """Whether all that sets the learning rate stands outside the innermost loop."""
         return self.analysis.loops > 1 and all(depth < self.analysis.loops for depth in self.analysis.depths)
 
     @property
     def reads_the_step(self) -> bool:
-        """Whether a rate is computed from a number that changes at every update."""
+        """Whether a learning rate is computed from a number that changes at every update."""
 
         def always_moves(piece: Slice, variable: str) -> bool:
             values = [numbers.get(piece.code, {}).get(variable) for numbers in self.seen.numbers]
@@ -113,222 +157,190 @@ class Rehearsal:
         `on_update(k)` is called where update k is taken, and `on_epoch()` before each epoch but the first.
         """
         self.rewind, self.on_update, self.on_epoch = rewind, on_update, on_epoch
-        # A library's wrapper may be stepped on every batch, and pass on only one step in several.
-        for stride in dict.fromkeys([1, self.seen.batches]):
-            self.stride = stride
-            try:
-                self._play(len(self.seen.numbers), checking=True)
-            except Unreadable:
-                if self.stride == self.seen.batches:
-                    raise
-            else:
-                if (
-                    self.turns_taken >= self.played.updates * 2
-                    or not self.over_data
-                    or self.seen.batches == 1
-                ):
-                    break
-        given = self.horizon.steps or DEFAULT_STEPS
-        self._play(LONGEST if self._is_bounded() else given, checking=False)
-        return self.played
+        stride = self._checked_stride()
+        has_end = self.has_break or not (self.has_while_true or self.now.is_endless)
+        most = LONGEST if has_end else self.horizon.steps or DEFAULT_STEPS
+        run = self._play(_Pass(most, stride=stride))
+        if has_end and not run.ended:
+            self.analysis.unread.append(PAST_THE_LONGEST)
+        return run
 
-    def _is_bounded(self) -> bool:
-        kept = [node for piece in self.analysis.slices for s in piece.statements for node in ast.walk(s)]
-        endless = any(isinstance(node, ast.While) and isinstance(node.test, ast.Constant) for node in kept)
-        return any(isinstance(node, ast.Break) for node in kept) or not (endless or self.endless)
+    def _checked_stride(self) -> int:
+        """Repeats the first updates, and returns the `_Pass.stride` with which their counters agree.
 
-    def _play(self, most: int, checking: bool) -> None:
-        self.played, self.most, self.checking = RehearsedRun(), most, checking
-        self.idle = self.turns_taken = 0
-        self.is_chosen = True
-        self.endless = self.over_data = self.epoch_opens = False
+        A library's wrapper may be stepped on every batch, and pass on only one step in several.
+        """
+        batches, updates = self.seen.batches, len(self.seen.numbers)
+        try:
+            self._play(_Pass(updates, is_check=True))
+            accumulates_itself = self.now.turns >= 2 * updates or not self.now.is_over_data
+            if batches == 1 or accumulates_itself:
+                return 1
+        except Unreadable:
+            if batches == 1:
+                raise
+        self._play(_Pass(updates, is_check=True, stride=batches))
+        return batches
+
+    def _play(self, now: _Pass) -> RehearsedRun:
+        self.now = now
         try:
             self._set_counters()
             self.rewind()
             self.calls[0]()
-            self.played.ended = True
+            now.run.ended = True
         except _Stop:
             pass
         except Unreadable:
             raise
         except Exception as error:
-            if checking:
-                raise Unreadable(f"following it raised {type(error).__name__}: {error}") from None
-            raise Unreadable(
-                f"at update {self.played.updates:,} it raises {type(error).__name__}: {error}"
-            ) from None
-        if checking and self.played.updates < most:
+            when = "following it raised" if now.is_check else f"at update {now.run.updates:,} it raises"
+            raise Unreadable(f"{when} {type(error).__name__}: {error}") from None
+        if now.is_check and now.run.updates < now.most_updates:
             raise Unreadable("the loop did not repeat its first updates")
+        return now.run
 
     # What the slices call
 
     def update(self) -> None:
-        if not self.is_chosen:
+        """Stands for the optimizer's step."""
+        now = self.now
+        if not now.is_chosen:
             return
-        played = self.played
-        k, self.idle = played.updates, 0
-        if k == self.most:
+        k, now.turns_since_update = now.run.updates, 0
+        if k == now.most_updates:
             raise _Stop
         if not k:
             self._set_counters()
             self.rewind()
-        elif self.checking:
+        elif now.is_check:
             self._check_counters(k)
-        if self.epoch_opens:
-            self.epoch_opens = False
-            played.epoch_starts.append(k)
+        if now.starts_epoch:
+            now.starts_epoch = False
+            now.run.epoch_starts.append(k)
         self.on_update(k)
-        played.updates = k + 1
-        if self.checking and played.updates == self.most:
+        now.run.updates = k + 1
+        if now.is_check and now.run.updates == now.most_updates:
             raise _Stop
 
     def choose(self, value: Any, phase: str | None) -> None:
         """In a loop over phases or over optimizers, only one turn takes the update that is followed."""
-        self.is_chosen = (
-            value == phase if phase else self.seen.optimizer in (value, getattr(value, "optimizer", 0))
-        )
+        if phase:
+            self.now.is_chosen = value == phase
+        else:
+            self.now.is_chosen = self.seen.optimizer in (value, getattr(value, "optimizer", value))
 
     def end(self) -> None:
-        self.played.ended = True
+        """Stands for `sys.exit`."""
+        self.now.run.ended = True
         raise _Stop
 
     def enter(self, depth: int) -> None:
+        """Comes before each training loop. Entering the innermost of several starts an epoch."""
         self.turn()
-        if depth == self.analysis.loops > 1 and self.is_chosen:
-            self.epoch_opens = True
-            if self.played.updates:
+        if depth == self.analysis.loops > 1 and self.now.is_chosen:
+            self.now.starts_epoch = True
+            if self.now.run.updates:
                 self.on_epoch()
 
     def turn(self) -> None:
-        self.idle += 1
-        if self.idle > _IDLE_TURNS:
+        """Comes at each turn of a loop that might not end."""
+        self.now.turns_since_update += 1
+        if self.now.turns_since_update > _IDLE_TURNS:
             raise Unreadable("the loop did not come to its next update")
 
-    def values(self, source: Any, start: int | None = None) -> tuple[Iterable[int] | None, int, bool]:
-        """What a loop over `source` counts, if known; where it starts; and whether it is over data."""
-        source = getattr(source, "iterable", source)
+    def values(self, source: Any, start: int | None = None) -> _LoopRange:
+        """Returns what a loop over `source` counts. `start` is that of an `enumerate` around it."""
+        source = getattr(source, "iterable", source)  # of a progress bar
         if isinstance(source, itertools.count) or (isinstance(source, range) and start is None):
-            return source, 0, False
+            return _LoopRange(source, 0, is_over_data=False)
         first = start or 0
         if source is self.ENDLESS:
-            return itertools.count(first), first, True
+            return _LoopRange(itertools.count(first), first, is_over_data=True)
         try:
             length = source if isinstance(source, int) else len(source)
         except (TypeError, NotImplementedError):
-            return None, first, True
-        return range(first, first + length), first, not isinstance(source, range)
+            return _LoopRange(None, first, is_over_data=True)
+        return _LoopRange(range(first, first + length), first, is_over_data=not isinstance(source, range))
 
-    def turns(self, depth: int, counted: tuple[Iterable[int] | None, int, bool]) -> Iterable[int]:
-        values, first, over_data = counted
-        innermost = depth == self.analysis.loops
+    def turns(self, depth: int, counted: _LoopRange) -> Iterable[int]:
+        """Returns the values that the counter of the training loop at `depth` takes."""
+        now, values = self.now, counted.values
+        is_innermost = depth == self.analysis.loops
         if values is None:
-            given = self.horizon.steps_per_epoch * self.seen.batches
-            length = (self.seen.batches_per_epoch or given) if innermost and depth > 1 else 0
-            if not length and innermost and self.sets_by_epoch and (self.analysis.depths or self.only_counts):
-                length = len(self.seen.numbers) * self.seen.batches  # any length gives the same epochs
-                self.played.knows_epoch_length = False
-            values = range(first, first + length) if length else itertools.count(first)
-        self.endless = self.endless or not isinstance(values, range)
-        if innermost:
-            self.over_data = over_data
-            if depth > 1 and isinstance(values, range) and self.played.knows_epoch_length:
-                self.played.turns_per_epoch = len(values)
-            if self.stride > 1 and isinstance(values, range):
-                values = [*values[self.stride - 1 : -1 : self.stride], *values[-1:]]
-            elif self.stride > 1:
-                values = itertools.islice(values, self.stride - 1, None, self.stride)
-        return self._counting(values) if self.checking or self.endless else values
+            length = self._assumed_epoch_length(depth) if is_innermost else 0
+            values = (
+                range(counted.first, counted.first + length) if length else itertools.count(counted.first)
+            )
+        now.is_endless = now.is_endless or not isinstance(values, range)
+        if is_innermost:
+            now.is_over_data = counted.is_over_data
+            if depth > 1 and isinstance(values, range) and now.run.knows_epoch_length:
+                now.run.turns_per_epoch = len(values)
+            if now.stride > 1 and isinstance(values, range):
+                values = [*values[now.stride - 1 : -1 : now.stride], *values[-1:]]
+            elif now.stride > 1:
+                values = itertools.islice(values, now.stride - 1, None, now.stride)
+        return self._counting(values) if now.is_check or now.is_endless else values
+
+    def _assumed_epoch_length(self, depth: int) -> int:
+        """The batches of an innermost loop whose source does not show them; 0 for no end."""
+        known = self.seen.batches_per_epoch or self.horizon.steps_per_epoch * self.seen.batches
+        if known and depth > 1:
+            return known
+        if self.sets_by_epoch and (self.analysis.depths or self.only_counts):
+            self.now.run.knows_epoch_length = False
+            return len(self.seen.numbers) * self.seen.batches  # any length gives the same epochs
+        return 0
 
     def _counting(self, values: Iterable[int]) -> Iterator[int]:
         for value in values:
             self.turn()
-            self.turns_taken += 1
+            self.now.turns += 1
             yield value
 
     # The script's variables
 
     def _counters(self, k: int) -> Iterator[tuple[Slice, str, Any]]:
         """Each variable that the slices change, with its value in real update k."""
-        for piece in self.analysis.slices:
-            kept = {ast.unparse(node) for s in piece.statements for node in ast.walk(s) if _is_stored(node)}
-            for variable, value in self.seen.numbers[k].get(piece.code, {}).items() if piece.line else ():
-                if variable in kept and variable not in piece.data and variable != "_":
+        running = [piece for piece in self.analysis.slices if piece.line]
+        for piece in running:
+            assigned = syntax.stored(piece.statements) - piece.data - {"_"}
+            for variable, value in self.seen.numbers[k].get(piece.code, {}).items():
+                if variable in assigned:
                     yield piece, variable, value
         # A function that is not on the stack may count in an object that is, as in `self.steps += 1`.
-        if len(self.analysis.slices) > sum(bool(piece.line) for piece in self.analysis.slices):
+        if k == 0 and len(self.analysis.slices) > len(running):
             first, last = self.seen.numbers[0], self.seen.numbers[-1]
-            for piece in (piece for piece in self.analysis.slices if piece.line and not k):
+            for piece in running:
                 for variable, value in first.get(piece.code, {}).items():
-                    if "." in variable and last.get(piece.code, {}).get(variable) is not None:
+                    if "." in variable and variable in last.get(piece.code, {}):
                         yield piece, variable, value
 
     def _set_counters(self) -> None:
         for piece, variable, value in self._counters(0):
-            assignment = ast.Assign([ast.parse(f"{variable} = 0").body[0].targets[0]], ast.Constant(value))  # type: ignore[attr-defined]
-            try:
-                exec(self._code(piece, [assignment]), piece.globals)
-            except (
-                AttributeError,
-                NameError,
-                TypeError,
-            ):  # a frozen setting, which the loop cannot change either
-                continue
+            # These come from a frozen setting, which the loop cannot change either.
+            with contextlib.suppress(AttributeError, NameError, TypeError):
+                slice_code.put(piece, variable, value)
 
     def _check_counters(self, k: int) -> None:
         for piece, variable, value in self._counters(k):
-            if type(value) is int:
-                exec(self._code(piece, ast.parse(f"_optconform.value = {variable}").body), piece.globals)
-                if self.value != value:  # type: ignore[attr-defined]
-                    raise Unreadable(f"`{variable}` does not count as it did in the first updates")
-
-    def _code(self, piece: Slice, statements: Sequence[ast.stmt]) -> types.CodeType:
-        module = _Globalize(piece).visit(ast.Module(copy.deepcopy(list(statements)), []))
-        return compile(ast.unparse(ast.fix_missing_locations(module)), "<rehearsal>", "exec")
-
-    def _compile(self, piece: Slice) -> Callable[..., Any]:
-        """A slice as a function. Its locals become globals with a prefix, so that they can be set here."""
-        space = piece.globals
-        space["_optconform"] = self
-        local = _local_names(piece)
-        for name, value in piece.names.maps[0].items():
-            space[piece.prefix + name if name in local else name] = value
-        body = _Globalize(piece).visit(ast.Module(copy.deepcopy(piece.statements), [])).body
-        stored = {n.id for s in body for n in ast.walk(s) if isinstance(n, ast.Name) and _is_stored(n)}
-        function = ast.parse(f"def {piece.prefix}(): global {', '.join(sorted({'_', *stored}))}")
-        function.body[0].body += body  # type: ignore[attr-defined]
-        exec(compile(ast.unparse(ast.fix_missing_locations(function)), "<rehearsal>", "exec"), space)
-        run = space[piece.prefix]
-
-        def call(**arguments: Any) -> Any:
-            for name, value in arguments.items():
-                space[piece.prefix + name] = value
-            return run()
-
-        return call
+            if type(value) is int and slice_code.get(piece, variable) != value:
+                raise Unreadable(f"`{variable}` does not count as it did in the first updates")
 
 
-class _Globalize(ast.NodeTransformer):
-    def __init__(self, piece: Slice) -> None:
-        self.prefix, self.local = piece.prefix, _local_names(piece)
-
-    def visit_Name(self, node: ast.Name) -> ast.Name:
-        return ast.Name(self.prefix + node.id, node.ctx) if node.id in self.local else node
-
-
-def _local_names(piece: Slice) -> set[str]:
-    code = piece.code
-    return set() if code.co_name == "<module>" else {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
-
-
-def _is_stored(node: ast.AST) -> bool:
-    return isinstance(getattr(node, "ctx", None), ast.Store)
-
-
-def _outermost_loop(statements: Sequence[ast.stmt], line: int, built: Sequence[int]) -> ast.stmt | None:
-    for statement in statements:
-        if holds(statement, line):
-            if isinstance(statement, (ast.For, ast.While)) and not any(holds(statement, at) for at in built):
-                return statement
-            inner = [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.stmt)]
-            return _outermost_loop(inner, line, built)
-    return None
+def _slice_training_loop(seen: ObservedUpdates, analysis: LoopAnalysis) -> None:
+    """Fills in `analysis`, from the outermost of the user's loops that does not build the optimizer."""
+    places = [place for place in users(seen.places) if body_of(place.code)]
+    is_built_again = False
+    for index, place in enumerate(places):
+        built = [line for code, line in seen.built_at if code is place.code]
+        for loop in syntax.loops_around(body_of(place.code), place.line):
+            if any(holds(loop, line) for line in built):
+                is_built_again = True
+                continue
+            if is_built_again:
+                analysis.unread.append("what happens once an outer loop builds the optimizer again")
+            Slice.of(analysis, places[index:], [loop]).build()
+            return
+    raise Unreadable("the training loop is in a library")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import gc
 import importlib
 import os
@@ -17,7 +18,7 @@ from typing import Any, NoReturn
 
 from ..reading import NotATarget, Reading
 from ..recipe import Horizon
-from . import children, journal
+from . import children, journal, later_phases
 from .guard import Guard
 from .imports import after_import
 from .session import UPDATES, WATCHERS, Session
@@ -46,7 +47,10 @@ def watch(words: Sequence[str], horizon: Horizon) -> Reading:
             stream.flush()
     if isinstance(outcome, BaseException):
         raise outcome
+    later = later_phases.find(session.stopped_at)  # before the rehearsal changes the script's variables
     reading = outcome()
+    unread = [*reading.recipe.unread, *later]
+    reading.recipe = dataclasses.replace(reading.recipe, unread=unread, later_phases=later)
     gc.freeze()  # the script's objects all stay, and need not be searched for garbage again
     return reading
 

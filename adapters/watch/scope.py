@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import hashlib
 import inspect
 import re
 import types
@@ -16,6 +17,7 @@ from dataclasses import dataclass, field
 from operator import length_hint
 from typing import Any
 
+from ..recipe import CODE, Part
 from . import syntax
 from .arithmetic import callee_of, is_arithmetic, is_users_function
 from .frames import UNRESOLVED, RunningLine, body_of, holds, names_of, resolve
@@ -36,7 +38,7 @@ class LoopAnalysis:
     options: Sequence[str]
     """The keys whose assignment sets the schedule, such as `lr`. An attribute is written `.lr`."""
     is_scheduler: Callable[[Any], bool]
-    """Of an object or a class."""
+    """Takes an object or a class."""
     slices: list[Any] = field(default_factory=list)
     stepped: list[Any] = field(default_factory=list)
     """The schedulers that the loop steps."""
@@ -46,6 +48,7 @@ class LoopAnalysis:
     setters: list[str] = field(default_factory=list)
     """The source of each statement that sets an option by hand."""
     functions: list[str] = field(default_factory=list)
+    """The names of the user's functions that compute or set those options."""
     arguments: dict[str, Any] = field(default_factory=dict)
     """The constants that those statements use."""
     depths: set[int] = field(default_factory=set)
@@ -60,6 +63,17 @@ class LoopAnalysis:
         reads_rate = getattr(callee, "__name__", "").lstrip("_").startswith("get_")
         owner = getattr(callee, "__self__", None) if reads_rate else callee
         return (reads_rate or inspect.isclass(callee)) and self.is_scheduler(owner)
+
+    def followed_part(self) -> Part:
+        """Describes the code that sets options by hand, by its functions and constants."""
+        return Part(
+            ", ".join(sorted(set(self.functions))) or "the loop", dict(sorted(self.arguments.items()))
+        )
+
+    def unfollowed_part(self, name: str) -> Part:
+        """Describes that code where it could not be run. A hash of its source shows any edit."""
+        source_hash = hashlib.sha256("\n".join(sorted(set(self.setters))).encode()).hexdigest()[:8]
+        return Part(name, {**dict(sorted(self.arguments.items())), CODE: source_hash})
 
 
 class Scope:

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from ..reading import Reading
 from ..recipe import Horizon
-from . import children
+from . import children, frames
 from .guard import Guard
 
 WATCHERS = {
@@ -43,6 +43,8 @@ class Session:
         self.updates = 0
         """Watchers keep this up to date, for the message about a script that ends or stalls."""
         self.outcomes: queue.SimpleQueue[Callable[[], Reading] | BaseException] = queue.SimpleQueue()
+        self.stopped_at: list[frames.RunningLine] = []
+        """The script's stack when it was stopped."""
 
     def altering(self) -> None:
         """Call this before changing any value of the script's. From here on, nothing it writes is kept."""
@@ -54,6 +56,9 @@ class Session:
         `read` is then called in another thread, free of the script's tracing and gradient modes. The
         script's objects and frames stay alive, and `read` may change them. It may raise `NotATarget`.
         """
+        self.stopped_at = frames.stack()
+        if not frames.users(self.stopped_at):  # a compiled step calls back in a thread of the framework's
+            self.stopped_at = frames.stack(threading.main_thread().ident)
         self._stop(read)
 
     def fail(self, error: BaseException) -> NoReturn:

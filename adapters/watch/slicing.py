@@ -11,9 +11,7 @@ import ast
 import builtins
 import copy
 import inspect
-import re
 import sys
-from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,11 +24,6 @@ from .syntax import ASSIGNMENTS, LOOPS, assigned_by, call_of, method_of, overlap
 
 _LONGEST_RATE_FUNCTION = 20
 """In statements."""
-_CHANGES_THE_RECIPE = re.compile(
-    r"requires_grad_\(|requires_grad = |trainable = |freeze\w*\(|add_param_group\(|optim\.[A-Z]"
-    r"|update_parameters\(|ema\w*\.(update|step)\(|update_ema|lerp_\("
-    r"|accum\w*(steps|iters?) [*+/]?= |grad_accum [*+/]?= |(clip|max_norm|max_grad_norm) [*+/]?= "
-)
 
 
 class Unreadable(Exception):
@@ -67,17 +60,14 @@ class Slice(Scope):
         data: Sequence[str] = (),
     ) -> Slice:
         """The slice of the function that is running at `places[0]`."""
-        frame = places[0].frame
-        own = {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
-        names = ChainMap(own, frame.f_globals, vars(builtins))
-        return cls(analysis, frame.f_code, body, names, places[0].line, places[1:], data)
+        place = places[0]
+        return cls(analysis, place.code, body, place.names, place.line, places[1:], data)
 
     def build(self, depth: int = 0) -> None:
         """Fills in `statements`. `depth` is the number of training loops around the call."""
         self.spread_data()
         self._find_callees(self.body, depth)
         self.spread_data()
-        self._note_later_changes()
         size = -1
         while size != len(self.needed) + len(self.for_rate):
             size = len(self.needed) + len(self.for_rate)
@@ -101,22 +91,6 @@ class Slice(Scope):
                 self.analysis.functions += [] if value.__name__ == "<lambda>" else [value.__name__]
                 self.analysis.arguments.update(constants_of(value))
         self.analysis.arguments.update(plain_items(constants))
-
-    def _note_later_changes(self) -> None:
-        """What changes later in the run: frozen layers, the optimizer, averaging, accumulation, clipping."""
-        for branch in syntax.walk(self.body if self.line else ()):
-            if (
-                isinstance(branch, ast.If)
-                and not self.is_on_way(branch)
-                and overlap(reads(branch.test), self.assigned | self.given)
-            ):
-                acts = [s for s in syntax.walk([branch]) if isinstance(s, (ast.Expr, *ASSIGNMENTS))]
-                if act := next(filter(_CHANGES_THE_RECIPE.search, map(ast.unparse, acts)), None):
-                    values = plain_items(self._constants(reads(branch.test)))
-                    where = "".join(f", with {name} = {value}" for name, value in values.items())
-                    self.analysis.unread.append(
-                        f"what `{act[:80]}` changes once `{ast.unparse(branch.test)}`{where}"
-                    )
 
     def _find_callees(self, statements: Sequence[ast.stmt], depth: int) -> None:
         for statement in statements:

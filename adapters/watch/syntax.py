@@ -8,8 +8,11 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .frames import holds
+
 ASSIGNMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign)
 LOOPS = (ast.For, ast.While)
+_LONGEST_EXCERPT = 80
 
 
 def parse(source: str) -> list[Any]:
@@ -18,6 +21,11 @@ def parse(source: str) -> list[Any]:
 
 def expression(source: str) -> Any:
     return ast.parse(source, mode="eval").body
+
+
+def excerpt(node: ast.AST) -> str:
+    """Returns as much of a node's source as a message can hold."""
+    return ast.unparse(node)[:_LONGEST_EXCERPT]
 
 
 def walk(statements: Iterable[ast.AST]) -> Iterator[Any]:
@@ -29,6 +37,22 @@ def blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
     if not isinstance(statement, (*LOOPS, ast.If, ast.With, ast.Try)):
         return []
     return [getattr(statement, name, []) for name in ("body", "orelse", "finalbody")]
+
+
+def loops_around(statements: Iterable[ast.stmt], line: int) -> list[ast.stmt]:
+    """Returns the loops that hold a line, outermost first."""
+    return [node for node in walk(statements) if isinstance(node, LOOPS) and holds(node, line)]
+
+
+def is_periodic(test: ast.expr) -> bool:
+    """Whether a condition holds again and again, as `step % 100 == 0` does."""
+    return any(isinstance(node, ast.Mod) for node in ast.walk(test))
+
+
+def stored(statements: Iterable[ast.AST]) -> set[str]:
+    """Returns every name, attribute and item that these statements assign."""
+    nodes = (node for node in walk(statements) if isinstance(getattr(node, "ctx", None), ast.Store))
+    return {ast.unparse(node) for node in nodes if not isinstance(node, (ast.Tuple, ast.List))}
 
 
 def targets(statement: Any) -> list[ast.expr]:

@@ -356,7 +356,14 @@ def _mistakes(old: StoredRecipe, new: StoredRecipe) -> Iterator[RecipeDifference
 
 def _coverage(old: StoredRecipe, new: StoredRecipe) -> Iterator[RecipeDifference]:
     then, now = outlines.not_checked(old), outlines.not_checked(new)
-    for phrase in (phrase for phrase in now if phrase not in then):
+    added = [phrase for phrase in now if phrase not in then]
+    gone = [phrase for phrase in then if phrase not in now]
+    for phrase in added:
         yield RecipeDifference("coverage", f"there is a new part, which is not checked: {phrase}")
-    for phrase in (phrase for phrase in then if phrase not in now):
-        yield RecipeDifference("coverage", f"this was not checked before, and now is: {phrase}", fails=False)
+    for phrase in gone:
+        if phrase in old.later_phases:
+            yield RecipeDifference("coverage", f"a later phase was edited or removed. It was: {phrase}")
+        else:
+            yield RecipeDifference(
+                "coverage", f"this is no longer listed as not checked: {phrase}", fails=False
+            )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from optconform.adapters.scenario import STAND_IN_RANKS
+from optconform.adapters.watch.session import UPDATES
 from optconform.gate.waivers import Waiver
 from optconform.reports import summary
 from optconform.reports.changes import Cause, Change
@@ -48,16 +49,13 @@ class RecipeChanges:
             then, now = old.targets[name].recipe, new.targets[name].recipe
             if then and now:
                 changes._compare(name, then, now)
-            elif only := then or now:
-                if only.stand_in and [len(each.miniature) for each in only.optimizers] == [
-                    len(STAND_IN_RANKS)
-                ]:
-                    changes.not_covered.append(
-                        f"{name}: its groups by name and its schedule to the end, which a file of format 1 "
-                        "does not hold. Run the check with --update to add them."
-                    )
-                else:
-                    changes.outdated.append(name)
+            elif (only := then or now) and _is_whole_stand_in(only):
+                changes.not_covered.append(
+                    f"{name}: its groups by name and its schedule to the end, which a file of format 1 "
+                    "does not hold. Run the check with --update to add them."
+                )
+            elif only:
+                changes.outdated.append(name)
         return changes
 
     def _compare(self, name: str, old: StoredRecipe, new: StoredRecipe) -> None:
@@ -104,13 +102,24 @@ class RecipeChanges:
             for name in self.outdated
         ]
         if self.compared:
-            recipes = (
-                f"the recipes of {len(self.compared)} targets" if len(self.compared) > 1 else "the recipe"
-            )
-            comparison.covered = (
-                f"Compared {recipes}: tensors, groups, schedule and loop. {comparison.covered}".strip()
-            )
+            comparison.covered = f"{self._covered()} {comparison.covered}".strip()
         return comparison
+
+    def _covered(self) -> str:
+        recipes = f"the recipes of {len(self.compared)} targets" if len(self.compared) > 1 else "the recipe"
+        sentence = f"Compared {recipes}: tensors, groups, schedule and loop."
+        if any(map(is_script, self.compared)):
+            sentence += (
+                f" A script is read in its first {UPDATES} updates; of the rest of its run, "
+                "only the schedule and the length are followed."
+            )
+        return sentence
+
+
+def _is_whole_stand_in(recipe: StoredRecipe) -> bool:
+    """Whether its one miniature is the stand-in model, which is what format 1 measured too."""
+    sizes = [len(optimizer.miniature) for optimizer in recipe.optimizers]
+    return recipe.stand_in and sizes == [len(STAND_IN_RANKS)]
 
 
 def _cause(name: str, difference: RecipeDifference, upgrade: str) -> Cause:
@@ -159,7 +168,10 @@ def _with_parts(new: StoredRecipe, old: StoredRecipe, parts: Collection[str]) ->
         kept += ["optimizers", "frozen", "left_out", "updates", "epochs", "steps_per_epoch"]
     if "loop" in parts:
         kept += ["clips", "gradient_factor", "loss_scaling", "averaging"]
-    kept += [name for part, name in (("mistakes", "mistakes"), ("coverage", "unread")) if part in parts]
+    if "mistakes" in parts:
+        kept.append("mistakes")
+    if "coverage" in parts:
+        kept += ["unread", "later_phases"]
     merged = replace(new, **{name: getattr(old, name) for name in kept})
     loop = old if "loop" in parts else new
     if len(loop.optimizers) != len(merged.optimizers):

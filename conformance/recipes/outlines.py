@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from optconform.adapters.watch.session import UPDATES
 from optconform.reports import summary
 from optconform.reports.changes import Cause, Change
 from optconform.reports.findings import Case, Finding
@@ -89,6 +90,8 @@ def _schedule(optimizer: StoredOptimizer, recipe: StoredRecipe) -> str:
 
 
 def _loop_facts(recipe: StoredRecipe) -> Iterator[tuple[str, str]]:
+    if recipe.folder:
+        yield "Read from", f"the script's first {UPDATES} updates"
     if recipe.updates or recipe.epochs:
         yield "Length", words.length(recipe)
     if recipe.clips or recipe.folder:  # a factory shows nothing of the loop, so it cannot say "none"

@@ -56,6 +56,7 @@ def store(
         steps_per_epoch=loop.steps_per_epoch,
         mistakes=[StoredMistake(m.kind, m.subject, folded(m.tensors)) for m in recipe.mistakes],
         unread=[mask(phrase) for phrase in dict.fromkeys(recipe.unread)],
+        later_phases=[mask(phrase) for phrase in recipe.later_phases],
         stand_in=recipe.stand_in,
         given_steps=horizon.steps,
         given_steps_per_epoch=horizon.steps_per_epoch,
