@@ -90,23 +90,24 @@ def adopt(
         raise NotATarget("it is not a subclass of a torch, Keras or TF v1 optimizer")
 
     # Only what a function returns shows its framework, and it may import that late. So try each one's model.
-    recipe, failure, returned = Factory(thing), None, ""
+    factory, failure, returned = Factory(thing), None, ""
     installed = [f for f in frameworks if importlib.util.find_spec(f.needs[0])]
     for framework in sorted(installed, key=lambda f: not imported(f)):
+        # Importing another framework is slow, and helps only a function that imports it in its own body.
         if not imported(framework) and (returned or (failure and not _imports_late(thing))):
             break
         try:
-            made = adapter(framework).sample(recipe)
+            made = adapter(framework).sample(factory)
         except Exception as error:
             failure = failure or error
             continue
         if not callable(made) and (found := owner(made)):  # a schedule is callable
-            found.sample(recipe)
-            return found, recipe
+            found.sample(factory)
+            return found, factory
         returned = returned or type(made).__name__  # another framework may find its optimizer inside
     if returned:
         raise NotATarget(f"it returned a {returned}, not an optimizer or an (optimizer, scheduler) pair")
-    if failure and (others := [name for name in recipe.wanted if name not in USUAL_ARGUMENTS]):
+    if failure and (others := [name for name in factory.wanted if name not in USUAL_ARGUMENTS]):
         hint = f"Only an argument called `model` gets a model: `{others[0]}` got the parameters"
         raise RuntimeError(f"{type(failure).__name__}: {failure}. {hint}")
     raise failure or NotATarget("no framework is installed")

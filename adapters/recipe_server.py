@@ -33,10 +33,9 @@ class Readings:
         adapter, reading = self.read[name] = found
         recipe = _with_left_out(reading.recipe)
         versions = {**_versions(reading.took_part), **adapter.versions(), **recipe.versions}
+        recipe = dataclasses.replace(recipe, versions=dict(sorted(versions.items())))
         return {
-            "recipe": dataclasses.asdict(
-                dataclasses.replace(recipe, versions=dict(sorted(versions.items())))
-            ),
+            "recipe": dataclasses.asdict(recipe),
             "miniatures": [None if each.target is None else each.tensors for each in reading.miniatures],
             "at_peak": [each.unscheduled is not None for each in reading.miniatures],
             "first_updates": [each.first_updates and vars(each.first_updates) for each in reading.miniatures],

@@ -28,6 +28,12 @@ PER_TENSOR = (
     "    for p in model.parameters():\n        nn.utils.clip_grad_norm_(p, 2.0)\n    optimizer.step()"
 )
 SWAPPED = "    scheduler.step()\n    optimizer.step()"
+PARTLY_CLIPPED = PLAIN.replace(
+    "    learn()\n", "    learn()\n    nn.utils.clip_grad_value_(model[0].parameters(), 1)\n"
+)
+BY_DATA_AND_SCHEDULER = BY_DATA.replace(
+    "for step", "scheduler = lr_scheduler.StepLR(optimizer, 50)\nfor step"
+)
 UNSCALE = "    scaler.unscale_(optimizer)\n"
 EDITS = [
     (VALIDATED, "    net.train()\n", "", "stays in eval mode after its first evaluation"),
@@ -86,6 +92,8 @@ EDITS = [
     (GAN, "step % 3", "step % 5", "one update of 3, and now in one of 5"),
     (GAN, "        generator_optimizer.step()\n", "", "Adam took no step"),
     (PLAIN, "    optimizer.step()\n    scheduler.step()", SWAPPED, "stepped before the optimizer"),
+    (PARTLY_CLIPPED, "model[0]", "model[2]", "`0.bias` to ±1 by value on 2 tensors, `2.weight`"),
+    (BY_DATA_AND_SCHEDULER, "StepLR(optimizer, 50)", "MultiStepLR(optimizer, [9])", "went from StepLR"),
     (PLAIN, "scheduler =", HOOK, "from none to ±0.25 by value"),
     (PLAIN, "    optimizer.step()", PER_TENSOR, "a norm of 2 for each tensor"),
     (PLAIN, "torch.optim.SGD(", "torch.optim.RMSprop(", "the optimizer went from SGD to RMSprop"),

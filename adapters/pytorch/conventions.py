@@ -38,6 +38,11 @@ class Convention:
 _CONVENTIONS = (Convention(), Convention(closure=True), Convention(graph=True), Convention(muon_groups=True))
 
 
+def first_argument(target: Any) -> str:
+    """Returns the name of what a class or function takes first; empty if it takes nothing."""
+    return next(iter(signatures.options(target)), "")
+
+
 def is_optimizer(thing: Any) -> bool:
     """Whether a class can stand for an optimizer in a training loop, subclass of torch's or not."""
     methods = ("step", "zero_grad", "state_dict")
@@ -57,7 +62,7 @@ def build(
         groups = [group if isinstance(group, dict) else {"params": [group]} for group in groups]
         groups = [{**group, "use_muon": group["params"][0].ndim >= 2} for group in groups]
     first: Any = groups
-    takes = next(iter(signatures.options(target)), "")
+    takes = first_argument(target)
     if takes in _WRAPPED:
         first = torch.optim.SGD(groups, lr=0.125, momentum=0.5, **(inner or {}))
     elif takes == "model":
@@ -81,7 +86,7 @@ def groups(
 
 def inner_options(target: Any) -> dict[str, Any]:
     """`Info.inner`."""
-    if next(iter(signatures.options(target)), "") not in _WRAPPED:
+    if first_argument(target) not in _WRAPPED:
         return {}
     defaults = signatures.options(torch.optim.SGD, skip=1)
     return {name: value for name, value in defaults.items() if name not in ("lr", "momentum")}
@@ -128,7 +133,7 @@ def of(target: Any) -> Convention:
 
 def names(target: Any) -> list[str]:
     """`Info.conventions`."""
-    takes = next(iter(signatures.options(target)), "")
+    takes = first_argument(target)
     closure = inspect.signature(target.step).parameters.get("closure")
     has = {
         **vars(of(target)),
@@ -148,7 +153,8 @@ def _try_a_step(target: Any, options: dict[str, Any], convention: Convention) ->
         return torch.ones(())
 
     optimizer = build(target, options, [param], convention)
-    getattr(optimizer, "train", bool)()
+    if hasattr(optimizer, "train"):
+        optimizer.train()
     param.grad = with_graph(torch.eye(2), param) if convention.graph else torch.eye(2)
     if convention.closure:
         optimizer.step(closure=closure)

@@ -121,6 +121,8 @@ def _settings(group: Mapping[str, Any], table: Mapping[str, tuple[float, Any]]) 
 def _construct(
     real: Any, groups: list[dict[str, Any]], small: Mapping[int, Any], constructors: ConstructorLog
 ) -> Any:
+    """Builds `real` again over `groups`. `small` has the stand-in for each real tensor, by its `id`."""
+
     def shrunk(value: Any) -> Any:
         if isinstance(value, torch.optim.Optimizer):
             return _construct(value, groups, small, constructors)
@@ -140,7 +142,6 @@ def _construct(
     first = next((name for name in ("params", takes) if name in arguments), next(iter(arguments)))
     if isinstance(arguments[first], torch.optim.Optimizer):
         return type(real)(**arguments)
-    candidates: list[Any] = [groups, [param for group in groups for param in group["params"]]]
     del arguments[first]
 
     def call(value: Any) -> Any:
@@ -148,6 +149,6 @@ def _construct(
         return type(real)(**{first: value}, **arguments) if is_named else type(real)(value, **arguments)
 
     try:
-        return call(candidates[0])
+        return call(groups)
     except Exception:  # it may take only a flat list, and make its groups itself
-        return call(candidates[1])
+        return call([param for group in groups for param in group["params"]])

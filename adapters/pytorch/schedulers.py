@@ -18,6 +18,7 @@ import torch
 from .. import signatures
 from ..base import is_a
 from ..scenario import Info, Path, Scenario, Trajectory, Unsupported
+from .conventions import first_argument
 
 _schedulers = torch.optim.lr_scheduler
 BASES = (getattr(_schedulers, "LRScheduler", _schedulers._LRScheduler), _schedulers.ReduceLROnPlateau)
@@ -47,11 +48,11 @@ def is_scheduler(thing: Any) -> bool:
         return True
     if not inspect.isclass(thing) and not inspect.isfunction(thing):
         return False
-    if is_a(thing, torch.optim.Optimizer) or next(iter(signatures.options(thing)), "") != "optimizer":
+    if is_a(thing, torch.optim.Optimizer) or first_argument(thing) != "optimizer":
         return False
     if inspect.isclass(thing):
         # A wrapper of an optimizer also takes one and has `step`, but it stands in for it in the loop.
-        return hasattr(thing, "step") and not hasattr(thing, "zero_grad")
+        return _looks_like_scheduler(thing)
     if thing.__annotations__.get("optimizer") in (str, "str"):
         return False
     made = _sample_scheduler(thing)
@@ -87,7 +88,9 @@ def describe(target: Any) -> Info:
     if "last_epoch" in options:
         resumes.append("last_epoch")
     compositions = ["SequentialLR", "ChainedScheduler"] if is_a(target, BASES) else []
-    events = ["tensor_lr", "own_groups", *(["past_end"] if _length_method(target) else [])]
+    events = ["tensor_lr", "own_groups"]
+    if _length_method(target):
+        events.append("past_end")
     return Info(
         "schedule",
         "torch",
@@ -104,7 +107,7 @@ def describe(target: Any) -> Info:
 
 def _conventions(target: Any) -> list[str]:
     """`Info.conventions`: what `advance` passes to it, and whether it is given the optimizer."""
-    takes_optimizer = next(iter(signatures.options(target)), "") == "optimizer"
+    takes_optimizer = first_argument(target) == "optimizer"
     scheduler = target if inspect.isclass(target) else _sample_scheduler(target)
     told = _told(getattr(scheduler, "step", lambda: None))
     has = {
@@ -172,7 +175,7 @@ class SchedulerRun:
         self.optimizer = optimizer = _sample_optimizer(rates, scenario.tensor_lr)
         if saved:
             optimizer.load_state_dict(saved)
-        first = [optimizer] if next(iter(signatures.options(self.target))) == "optimizer" else []
+        first = [optimizer] if first_argument(self.target) == "optimizer" else []
         warm_up = _schedulers.LinearLR(optimizer, 0.25, 1, _WARM_UP_STEPS) if scenario.compose else None
         namespace = {"torch": torch, "optimizer": optimizer}
         self.scheduler = signatures.construct(self.target, {**scenario.options, **more}, namespace, *first)

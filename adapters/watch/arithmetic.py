@@ -27,10 +27,8 @@ _ON_TENSORS = ("tensor", "cos", "sin", "exp", "log", "sqrt", "clamp", "minimum",
 
 
 def is_users_function(thing: Any) -> bool:
-    code = getattr(thing, "__code__", None)
-    return (inspect.isfunction(thing) or inspect.ismethod(thing)) and bool(
-        code and is_users(code.co_filename)
-    )
+    function = thing.__func__ if inspect.ismethod(thing) else thing
+    return inspect.isfunction(function) and is_users(function.__code__.co_filename)
 
 
 def callee_of(call: ast.Call, names: Mapping[str, Any]) -> Any:
@@ -73,20 +71,17 @@ def _is_plain_call(
             return True
         body, inner = body_of(callee.__code__), names_of(callee)
         local = {s.name for s in body if isinstance(s, ast.FunctionDef)}
-        inner.update(dict.fromkeys(local, abs))  # their bodies are among the statements that are checked
+        # Their bodies are among the statements that are checked, so any harmless function can stand for them.
+        inner.update(dict.fromkeys(local, abs))
         return bool(body) and all(is_arithmetic(s, inner, allowed, (*seen, callee.__code__)) for s in body)
-    if isinstance(call.func, ast.Attribute) and call.func.attr in ("size", "numel"):
-        return hasattr(resolve(call.func.value, names), "shape")
-    if isinstance(call.func, ast.Attribute) and call.func.attr in _METHODS:
-        holder = resolve(call.func.value, names)
-        if holder is UNRESOLVED or isinstance(holder, (Mapping, list, tuple, str)):
+    if isinstance(call.func, ast.Attribute):
+        method, holder = call.func.attr, resolve(call.func.value, names)
+        if method in ("size", "numel"):
+            return hasattr(holder, "shape")
+        if method in _METHODS and (holder is UNRESOLVED or isinstance(holder, (Mapping, list, tuple, str))):
             return True
-    if (
-        isinstance(call.func, ast.Attribute)
-        and call.func.attr == "item"
-        and isinstance(call.func.value, ast.Call)
-    ):
-        return True
+        if method == "item" and isinstance(call.func.value, ast.Call):
+            return True  # of the result of a call, which is checked by itself
     return (
         (getattr(callee, "__name__", "") in _ON_TENSORS and inspect.isbuiltin(callee))
         or isinstance(getattr(callee, "__self__", None), logging.Logger)

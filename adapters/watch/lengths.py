@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from ..recipe import DEFAULT_STEPS
 from .frames import RunningLine
 
+# What training loops call their limits, in a variable or an attribute of theirs.
 _UPDATES = ("max_steps", "max_train_steps", "num_training_steps", "max_iters")
 _EPOCHS = ("max_epochs", "num_train_epochs", "num_epochs")
-"""What loops call their limits, in a variable or an attribute of theirs."""
 _EPOCHS_TO_FOLLOW = 10_000
 
 

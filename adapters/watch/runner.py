@@ -24,15 +24,16 @@ from .imports import after_import
 from .session import UPDATES, WATCHERS, Session
 
 _LAUNCHER_SIGNS = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "process group has not been initialized")
+_WAITS_FOR_INPUT = "it waits for input, and nobody is there to give it"
 _ONE_PROCESS = "RANK=0 LOCAL_RANK=0 WORLD_SIZE=1 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500"
 
-_orders: queue.SimpleQueue[tuple[Sequence[str], Session]] = queue.SimpleQueue()
+_scripts_to_run: queue.SimpleQueue[tuple[Sequence[str], Session]] = queue.SimpleQueue()
 
 
 def watch(words: Sequence[str], horizon: Horizon) -> Reading:
     """Has the main thread run `python WORDS`, and returns its recipe or raises `NotATarget`."""
     session = Session(horizon, Guard(os.environ[children.JOURNAL]))
-    _orders.put((words, session))
+    _scripts_to_run.put((words, session))
     while True:
         with contextlib.suppress(queue.Empty):
             outcome = session.outcomes.get(timeout=0.2)
@@ -57,7 +58,7 @@ def watch(words: Sequence[str], horizon: Horizon) -> Reading:
 
 def obey() -> NoReturn:
     """The main thread's part. Scripts expect to run there, since only it may handle signals."""
-    words, session = _orders.get()
+    words, session = _scripts_to_run.get()
     adapters = __package__.rpartition(".")[0]
 
     def install(watcher: str) -> None:
@@ -66,7 +67,7 @@ def obey() -> NoReturn:
 
     def refuse_input(event: str, _: Any) -> None:
         if event in ("builtins.input", "builtins.breakpoint"):
-            session.fail(NotATarget("it waits for input, and nobody is there to give it"))
+            session.fail(NotATarget(_WAITS_FOR_INPUT))
 
     for module, watcher in WATCHERS.items():
         after_import(module, lambda _, watcher=watcher: install(watcher))  # type: ignore[misc]
@@ -74,18 +75,15 @@ def obey() -> NoReturn:
     session.guard.install()
     sys.addaudithook(refuse_input)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    theirs = set(threading.enumerate())
+    our_threads = set(threading.enumerate())
     try:
         _run(words)
-        for thread in set(threading.enumerate()) - theirs:
+        for thread in set(threading.enumerate()) - our_threads:
             if not thread.daemon:
                 thread.join()
         reason = _ended(session.updates)
     except SystemExit as error:
-        if error.code and not isinstance(error.code, int):
-            print(error.code, file=sys.stderr)
-        status = error.code if isinstance(error.code, int) else 1
-        reason = f"it exited with status {status}" if error.code else _ended(session.updates)
+        reason = _exited(error.code, session.updates)
     except BaseException as error:
         _print_traceback(error)
         reason = _raised(error, session)
@@ -113,10 +111,20 @@ def _ended(updates: int) -> str:
     return f"it ended after {updates} of the {UPDATES} updates that are watched. Let it train for longer"
 
 
+def _exited(code: Any, updates: int) -> str:
+    if not code:
+        return _ended(updates)
+    if isinstance(code, int):
+        return f"it exited with status {code}"
+    print(code, file=sys.stderr)  # as Python does with `sys.exit("message")`
+    return "it exited with status 1"
+
+
 def _raised(error: BaseException, session: Session) -> str:
-    said = f"it raised {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".rstrip(": .")
+    first_line = str(error).strip().partition("\n")[0]
+    said = f"it raised {type(error).__name__}: {first_line}".rstrip(": .")
     if isinstance(error, EOFError):
-        return "it waits for input, and nobody is there to give it"
+        return _WAITS_FOR_INPUT
     if any(sign in str(error) for sign in _LAUNCHER_SIGNS):
         return (
             f"it needs a distributed launcher. To run it as one process, put `{_ONE_PROCESS}` before `python`"

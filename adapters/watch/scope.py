@@ -24,7 +24,7 @@ from .frames import UNRESOLVED, RunningLine, body_of, holds, names_of, resolve
 from .syntax import ASSIGNMENTS, LOOPS, call_of, method_of, overlap, reads, written
 
 DEEPEST_CALL = 3
-"""How far calls are followed from the loop, in search of what sets the rate."""
+"""How far calls are followed from the loop, in search of what sets the learning rate."""
 _FILLS = ("fill_", "copy_", "assign")
 _WRAPS_A_LOOP = re.compile(r"enumerate|range|tqdm|progress|track|log_every|bar$", re.IGNORECASE)
 _KEEP_THE_LENGTH = ("zip", "iter", "list", "reversed", "sorted")
@@ -77,7 +77,10 @@ class LoopAnalysis:
 
 
 class Scope:
-    """For a function on the way to the update, `line` is where it is, and `below` the rest of the stack."""
+    """The variables of one function. `data` are those of its arguments that are data.
+
+    If it is on the stack of the update, `line` is its running line, and `below` the rest of the stack.
+    """
 
     def __init__(
         self,
@@ -110,20 +113,24 @@ class Scope:
         simple = (node for node in syntax.walk(self.body) if isinstance(node, (ast.Expr, *ASSIGNMENTS)))
         on_line = [statement for statement in simple if holds(statement, self.line)]
 
-        def likelihood(statement: ast.stmt) -> tuple[bool, bool]:
+        def calls_next_frame(statement: ast.stmt) -> bool:
             call = call_of(statement)
-            callee = getattr(callee_of(call, self.names), "__code__", None) if call else None
-            is_step = method_of(call).startswith("step") and not self.schedulers_stepped(statement)
-            return bool(self.below) and callee is self.below[0].code, is_step
+            callee = callee_of(call, self.names) if call else None
+            return bool(self.below) and getattr(callee, "__code__", None) is self.below[0].code
 
-        update = max(on_line, key=likelihood, default=None)
-        for statement in (other for other in on_line if other is not update):
-            statement.lineno = statement.end_lineno = -1
+        def steps_an_optimizer(statement: ast.stmt) -> bool:
+            return method_of(call_of(statement)).startswith("step") and not self.schedulers_stepped(statement)
+
+        candidates = [*filter(calls_next_frame, on_line), *filter(steps_an_optimizer, on_line), *on_line]
+        for statement in on_line:
+            if statement is not candidates[0]:
+                statement.lineno = statement.end_lineno = -1  # so that it holds no line
 
     def value(self, variable: str) -> Any:
         return resolve(syntax.expression(variable), self.names)
 
     def is_on_way(self, *statements: ast.stmt) -> bool:
+        """Whether the update happens within one of these statements."""
         return any(holds(statement, self.line) for statement in statements)
 
     def is_update(self, statement: ast.stmt) -> bool:
@@ -141,6 +148,7 @@ class Scope:
         source, columns = loop.iter, getattr(loop.target, "elts", [loop.target])
         lists = [source]
         if isinstance(source, ast.Call) and resolve(source.func, self.names) in (zip, enumerate):
+            # `enumerate` has a column more than arguments. Its own name fills that, and is no list.
             lists = source.args if len(source.args) == len(columns) else [source.func, *source.args]
         found = {}
         for column, node in zip(columns, lists):
@@ -178,12 +186,7 @@ class Scope:
                     target, start = target.elts[0], rest[0] if rest else ast.Constant(0)
                 elif name == "zip" and isinstance(target, ast.Tuple) and start is None:
                     target = target.elts[0]
-                inner = source.args[0]
-                lengths = (
-                    [length_hint(resolve(each, self.names)) for each in source.args] if name == "zip" else []
-                )
-                if lengths and all(lengths) and min(lengths) < lengths[0]:
-                    inner = source.args[lengths.index(min(lengths))]
+                inner = self._shortest(source.args) if name == "zip" else source.args[0]
                 source, line = self._origin(inner, line)
         if not is_count and not is_arithmetic(source, self.names, self.analysis.allows):
             source = ast.Constant(None)
@@ -192,6 +195,11 @@ class Scope:
         values = syntax.expression("_optconform.values()")
         values.args = [source] if start is None else [source, start]
         return target.id if counts and isinstance(target, ast.Name) else "", values
+
+    def _shortest(self, zipped: list[ast.expr]) -> ast.expr:
+        """The argument that ends a `zip`; or the first, unless all their lengths are known."""
+        lengths = [length_hint(resolve(each, self.names)) for each in zipped]
+        return zipped[lengths.index(min(lengths))] if all(lengths) else zipped[0]
 
     def _origin(self, source: Any, line: int) -> tuple[Any, int]:
         """For `bar`, the `tqdm(enumerate(loader))` that it was last given before `line`, and that line."""
@@ -209,11 +217,13 @@ class Scope:
     # Which variables are data
 
     def is_clean(self, node: ast.AST) -> bool:
+        """Whether an expression is arithmetic on counters and settings, with no data in it."""
         return not overlap(reads(node, True), self.data) and is_arithmetic(
             node, self.names, self.analysis.allows
         )
 
     def spread_data(self) -> None:
+        """Marks as data every variable that data feeds, until there are no more."""
         size = -1
         while size != len(self.data):
             size = len(self.data)
@@ -257,8 +267,9 @@ class Scope:
         if not by_data and (statement in self.callees or self.function_to_slice(statement)):
             returned = self.callees[statement][0].data_returned if statement in self.callees else set()
             items = getattr(targets[0], "elts", targets)
-            whole = len(items) == 1 and returned
-            self.data |= {n for i, item in enumerate(items) if i in returned or whole for n in written(item)}
+            for index, item in enumerate(items):
+                if index in returned or (returned and len(items) == 1):
+                    self.data |= written(item)
         elif by_data or not self.is_clean(statement.value):
             # What is set up, such as a loader, stays as it is. So does a count that is made before the loop.
             variables -= {name for name in variables if _is_setup(self.value(name), in_loop or by_data)}
@@ -268,6 +279,7 @@ class Scope:
     # Which statements set the schedule
 
     def _option_in(self, node: Any) -> str:
+        """The option that `group["lr"]` or `optimizer.lr` names. `logs["lr"]` names none."""
         if isinstance(node, ast.Attribute):
             return f".{node.attr}" if f".{node.attr}" in self.analysis.options else ""
         key = getattr(node.slice, "value", "") if isinstance(node, ast.Subscript) else ""
@@ -294,7 +306,7 @@ class Scope:
         return [owner for owner in owners if owner is not UNRESOLVED and self.analysis.is_scheduler(owner)]
 
     def function_to_slice(self, statement: ast.stmt) -> Any:
-        """The user's function that a statement calls, if it leads to the update or may set the rate."""
+        """The user's function that a statement calls, if it leads to the update or may set an option."""
         call = call_of(statement)
         if not call or self.schedulers_stepped(statement):
             return None
@@ -330,6 +342,7 @@ def _are_phases(node: ast.AST, values: Sequence[Any]) -> bool:
 
 
 def _is_setup(value: Any, in_loop: bool) -> bool:
+    """Whether a value is an object such as a loader, or a count that was made before the loop."""
     if type(value) is int:
         return not in_loop
     holds_data = isinstance(value, (int, float, dict, list, tuple)) or hasattr(value, "shape")

@@ -31,7 +31,7 @@ class Unreadable(Exception):
 
 
 class RateIsData(Unreadable):
-    """The value that the rate is set to may depend on the data."""
+    """The value that the learning rate is set to may depend on the data."""
 
 
 class Slice(Scope):
@@ -45,7 +45,7 @@ class Slice(Scope):
         """The arguments that its caller passes."""
         self.needed: set[str] = set()
         self.for_rate: set[str] = set()
-        """Those of the needed variables that go into a rate."""
+        """Those of the needed variables that go into a learning rate."""
         self.sets_rate = False
         self.data_returned: set[int] = set()
         """Which items of the tuple that it returns are data. A single value is item 0."""
@@ -75,27 +75,29 @@ class Slice(Scope):
         self._note_constants(self.for_rate)
 
     def _constants(self, variables: set[str]) -> dict[str, Any]:
-        fixed = (name for name in variables - self.given if not overlap({name}, self.assigned | self.data))
-        own = (
-            name
-            for name in fixed
-            if not inspect.ismodule(self.names.get(name.partition(".")[0]))
-            or _is_config(self.names[name.partition(".")[0]])
-        )
-        return {name: self.value(name) for name in sorted(own)}
+        """The values of those variables that the loop never changes, apart from a library's, as `math.pi`."""
+        constants = {}
+        for name in sorted(variables - self.given):
+            root = self.names.get(name.partition(".")[0])
+            is_a_librarys = inspect.ismodule(root) and not _is_config(root)
+            if not is_a_librarys and not overlap({name}, self.assigned | self.data):
+                constants[name] = self.value(name)
+        return constants
 
     def _note_constants(self, variables: set[str]) -> None:
         constants = self._constants(variables)
         for value in constants.values():
             if is_users_function(value) and not self.analysis.is_scheduler(getattr(value, "__self__", None)):
-                self.analysis.functions += [] if value.__name__ == "<lambda>" else [value.__name__]
+                if value.__name__ != "<lambda>":
+                    self.analysis.functions.append(value.__name__)
                 self.analysis.arguments.update(constants_of(value))
         self.analysis.arguments.update(plain_items(constants))
 
     def _find_callees(self, statements: Sequence[ast.stmt], depth: int) -> None:
+        """Slices each function that these statements call, if it leads to the update or sets an option."""
         for statement in statements:
             for block in syntax.blocks(statement):
-                self._find_callees(block, depth + self.is_training_loop(statement))
+                self._find_callees(block, depth + 1 if self.is_training_loop(statement) else depth)
             leads_on = self.below and self.is_update(statement)
             function = self.function_to_slice(statement)
             if function is None and not leads_on:
@@ -123,7 +125,7 @@ class Slice(Scope):
         return [kept for statement in statements for kept in self._cut_down(statement, depth)]
 
     def _keep_noting(self, statements: Sequence[ast.stmt], depth: int) -> tuple[list[ast.stmt], bool]:
-        """Also says whether these statements set the rate."""
+        """Also says whether these statements set the learning rate."""
         before, self.sets_rate = self.sets_rate, False
         kept, here = self._keep(statements, depth), self.sets_rate
         self.sets_rate = before or here
@@ -135,6 +137,7 @@ class Slice(Scope):
             self.for_rate |= reads(node)
 
     def _cut_down(self, statement: Any, depth: int) -> list[ast.stmt]:
+        """Returns what stands for a statement in the slice, which is often nothing."""
         if statement in self.callees:
             return self._call(statement)
         if self.is_update(statement):
@@ -157,16 +160,22 @@ class Slice(Scope):
             self.analysis.depths.add(depth)
             return [self._setter(statement) if self.option_set(statement) else self._step(statement)]
         call = call_of(statement)
-        if call and any(
-            resolve(call.func, self.names) is f for f in (sys.exit, getattr(builtins, "exit", 0))
-        ):
+        if call and self._exits(call):
             return parse("_optconform.end()")
         if call:
-            nodes = [*call.args, *(keyword.value for keyword in call.keywords)]
-            if method_of(call) and not method_of(call).startswith(("get_", "state_")):
-                nodes.append(call.func.value)
-            self.analysis.mentioned += [resolve(node, self.names) for node in nodes]
+            self._note_mentioned(call)
         return self._assignment(statement) if isinstance(statement, ASSIGNMENTS) else []
+
+    def _exits(self, call: ast.Call) -> bool:
+        callee = resolve(call.func, self.names)
+        return callee is sys.exit or callee is getattr(builtins, "exit", sys.exit)
+
+    def _note_mentioned(self, call: Any) -> None:
+        """A call that is dropped may step a scheduler that it is given, unless it only reads from it."""
+        nodes = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if method_of(call) and not method_of(call).startswith(("get_", "state_")):
+            nodes.append(call.func.value)
+        self.analysis.mentioned += [resolve(node, self.names) for node in nodes]
 
     def _assignment(self, statement: Any) -> list[ast.stmt]:
         variables = assigned_by(statement)
@@ -198,7 +207,7 @@ class Slice(Scope):
             if not self.is_clean(value):
                 self._note_sources(value)
                 raise RateIsData(
-                    f"`{ast.unparse(statement)[:80]}` depends on more than counters and arithmetic"
+                    f"`{syntax.excerpt(statement)}` depends on more than counters and arithmetic"
                 )
             self._need(value, for_rate=True)
         self._need(statement)
@@ -210,7 +219,7 @@ class Slice(Scope):
             node for node in syntax.walk(self.body) if isinstance(node, ASSIGNMENTS) and node.value
         ]
         variables = reads(value)
-        for _ in range(2):
+        for _ in range(2):  # further back lie the model and the data, whose edits are no part of a recipe
             feeding = [each for each in assignments if overlap(variables, assigned_by(each))]
             variables |= {name for each in feeding for name in reads(each.value)}
         self.analysis.setters += map(ast.unparse, feeding)
@@ -221,6 +230,7 @@ class Slice(Scope):
                 self.analysis.setters += map(ast.unparse, body_of(function.__code__))
 
     def _return(self, statement: ast.Return) -> ast.stmt:
+        """Only counters are handed back. Anything else becomes None."""
         items = list(getattr(statement.value, "elts", [statement.value or ast.Constant(None)]))
         for index, item in enumerate(items):
             if self.is_clean(item) and isinstance(resolve(item, self.names), int):
@@ -252,9 +262,8 @@ class Slice(Scope):
             self._need(test, for_rate=sets_rate and not self.is_on_way(statement))
             return kept
         setters = len(self.analysis.setters)
-        (body, in_body), (other, in_other) = (
-            self._keep_noting(b, depth) for b in (statement.body, statement.orelse)
-        )
+        body, in_body = self._keep_noting(statement.body, depth)
+        other, in_other = self._keep_noting(statement.orelse, depth)
         if self.is_clean(test):
             if not body and not other:
                 return []
@@ -266,7 +275,7 @@ class Slice(Scope):
             self.analysis.setters.append(ast.unparse(test))
             self._note_constants(self.for_rate | reads(test))
         if in_body or in_other:
-            raise Unreadable(f"it depends on `{ast.unparse(test)[:80]}`")
+            raise Unreadable(f"it depends on `{syntax.excerpt(test)}`")
         return []
 
     def _is_settled(self, test: ast.expr) -> bool:
@@ -307,7 +316,7 @@ class Slice(Scope):
             return [ast.For(statement.target, header, [*choose, *body], [])]
         if not self.is_clean(header) or (is_for and self.runs_over_data(statement)):
             if sets_rate:
-                raise Unreadable(f"it is set in a loop over `{ast.unparse(header)[:80]}`")
+                raise Unreadable(f"it is set in a loop over `{syntax.excerpt(header)}`")
             return []
         if not any(isinstance(node, (*ASSIGNMENTS, ast.Expr)) for node in syntax.walk(body)):
             return []
@@ -318,4 +327,5 @@ class Slice(Scope):
 
 
 def _is_config(module: Any) -> bool:
+    """Whether a module is the user's own, whose constants are then settings."""
     return is_users(getattr(module, "__file__", None) or "<built in>")

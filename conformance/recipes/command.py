@@ -70,6 +70,7 @@ class Command:
 
 
 def parse(target: str) -> Command:
+    """Returns the command with its variables filled in, or raises `BadInput`."""
     name, words = name_of(target), _split(target)
     if found := next(filter(_SHELL_WORD.fullmatch, words), None):
         raise BadInput(f"{name}: there is no shell to understand `{found}`. Give the python command alone.")
@@ -85,15 +86,21 @@ def parse(target: str) -> Command:
             'command, as in optconform check "python …". Or store it with a variable in the secret\'s place, '
             "in single quotes: optconform check 'python train.py --token $TOKEN' --update"
         )
-    flags: list[str] = []
-    while rest and rest[0].startswith("-") and not rest[0].startswith(("-m", "-c")) and rest[0] != "-":
-        count = 2 if rest[0] in ("-X", "-W") else 1
-        flags, rest = [*flags, *rest[:count]], rest[count:]
-    if rest and rest[0].startswith("-m") and rest[0] != "-m":
-        rest = ["-m", rest[0][2:], *rest[1:]]
+    flags, rest = _split_flags(rest)
     if not rest or rest == ["-m"] or rest[0].startswith("-c") or rest[0] == "-":
         raise BadInput(f'{name}: name a file or a module, all in quotes, as in "python train.py --lr 0.1".')
     return Command(name, env, program, [flag for flag in flags if flag != "-i"], rest)
+
+
+def _split_flags(words: list[str]) -> tuple[list[str], list[str]]:
+    """Returns the interpreter's own flags, and the words after them. `-mpkg` becomes `-m pkg`."""
+    flags: list[str] = []
+    while words and words[0].startswith("-") and not words[0].startswith(("-m", "-c")) and words[0] != "-":
+        count = 2 if words[0] in ("-X", "-W") else 1
+        flags, words = [*flags, *words[:count]], words[count:]
+    if words and words[0].startswith("-m") and words[0] != "-m":
+        words = ["-m", words[0][2:], *words[1:]]
+    return flags, words
 
 
 def _expanded(word: str, name: str) -> str:

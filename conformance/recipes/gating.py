@@ -18,7 +18,8 @@ from optconform.running import selection
 
 from . import outlines
 from .command import is_script
-from .comparing import RecipeDifference, differences
+from .comparing import differences
+from .difference import RecipeDifference
 
 _SHAPING_PARTS = {"parameters", "optimizers", "groups", "schedule"}
 """The parts that a miniature is made from. They refer to each other, so they are accepted together."""

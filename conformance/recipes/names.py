@@ -11,7 +11,7 @@ from optconform.reports import summary
 _NUMBER = re.compile(r"(?<!\d)(0|[1-9]\d{0,8})(?!\d)")
 _BRACES = re.compile(r"\{(\d{1,9}(?:(?:,|\.\.)\d{1,9})*)\}")
 MOST_TENSORS = 1_000_000
-"""That one folded name may stand for."""
+"""The most that one folded name may stand for."""
 
 
 def tidy(name: str) -> str:
@@ -57,6 +57,7 @@ def _spelled(values: Sequence[int]) -> str:
 
 
 def unfold(pattern: str) -> list[str]:
+    """Returns the names that a pattern of `fold` stands for."""
     pieces = _BRACES.split(pattern)
     runs = [[item.split("..") for item in piece.split(",")] for piece in pieces[1::2]]
     ranges = [[range(int(ends[0]), int(ends[-1]) + 1) for ends in own] for own in runs]
@@ -65,6 +66,10 @@ def unfold(pattern: str) -> list[str]:
     choices: list[Sequence[str]] = [[text] for text in pieces]
     choices[1::2] = [list(map(str, itertools.chain(*own))) for own in ranges]
     return ["".join(parts) for parts in itertools.product(*choices)]
+
+
+def unfold_all(patterns: Iterable[str]) -> list[str]:
+    return [name for pattern in patterns for name in unfold(pattern)]
 
 
 def described(names: Sequence[str], most: int = 4) -> str:

@@ -64,11 +64,15 @@ def read(
         return None
     subjects: list[Subject | None] = []
     for index, tensors in enumerate(reply["miniatures"]):
-        part = {**asked, "index": index, "scheduled": scheduled}
-        options: Any = {"timeout": settings.timeout, "requested": settings.paths}
-        own = optimizer_target(name, index)
-        subject = None if tensors is None else Subject(own, channel, frameworks, part, **options)
-        if subject and reply["at_peak"][index] and not scheduled:
+        if tensors is None:
+            subjects.append(None)
+            continue
+        miniature = {**asked, "index": index, "scheduled": scheduled}
+        own_name = optimizer_target(name, index)
+        subject = Subject(
+            own_name, channel, frameworks, miniature, timeout=settings.timeout, requested=settings.paths
+        )
+        if reply["at_peak"][index] and not scheduled:
             subject.info = replace(subject.info, at_peak=True)
         subjects.append(subject)
     return OpenRecipe(
@@ -96,11 +100,11 @@ def opened(target: str, settings: Settings, horizon: Horizon = NO_HORIZON) -> It
     python = interpreter.find(settings.python, settings.requirements, {n for f in known for n in f.needs})
     with Worker(python, {}, settings.verbose) as worker:
         try:
-            live = read(name, worker, _installed(python), name, settings, horizon, True, python)
+            live = read(name, worker, _installed(known, python), name, settings, horizon, True, python)
         except Failed as failure:
-            raise (CannotMeasure if failure.raised or failure.fatal else BadInput)(
-                f"{name}: {failure}"
-            ) from None
+            if failure.raised or failure.fatal:
+                raise CannotMeasure(f"{name}: {failure}") from None
+            raise BadInput(f"{name}: {failure}") from None
         if live is None:
             raise BadInput(f"{name} is no recipe. Give a script, or a function that returns an optimizer.")
         yield live
@@ -114,17 +118,15 @@ def watched(
     script = command.parse(target)
     if script.words[0] != "-m" and not (folder / script.words[0]).exists():
         raise NoSuchScript(f"{script.name}: there is no file {script.words[0]} in {folder}.")
-    python = python_for(
-        script, folder, settings, sorted({n for f in selection.frameworks() for n in f.needs})
-    )
+    known = selection.frameworks()
+    python = python_for(script, folder, settings, sorted({n for f in known for n in f.needs}))
+    installed = _installed(known, python)
     settings.progress(f"Running {script.name} for its first {UPDATES} updates")
     threading.Thread(target=settings.idle).start()  # this process has nothing to do while the script starts
     worker = ScriptWorker(script, folder, python, settings.verbose)
     with worker:
         try:
-            live = read(
-                script.name, worker, _installed(python), script.words, settings, horizon, scheduled, python
-            )
+            live = read(script.name, worker, installed, script.words, settings, horizon, scheduled, python)
         except Failed as failure:
             worker.close()
             raise CannotMeasure(_why(failure, worker, settings)) from None
@@ -135,8 +137,8 @@ def watched(
         raise CannotMeasure(" ".join(worker.undone.failed))
 
 
-def _installed(python: Interpreter) -> list[Framework]:
-    return selection.for_own([f for f in selection.frameworks() if set(f.needs) <= python.installed])
+def _installed(known: Sequence[Framework], python: Interpreter) -> list[Framework]:
+    return selection.for_own([f for f in known if set(f.needs) <= python.installed])
 
 
 def _why(failure: Failed, worker: ScriptWorker, settings: Settings) -> str:

@@ -17,6 +17,8 @@ from . import names, words
 RECIPE = "recipe"
 """The kind of finding that a recipe's changes and mistakes are about. Its case names the part."""
 STAND_IN = "your own layers' names, because the factory was given a stand-in model. Let it build your model"
+RULE_DIFFERS = "rule-differs"
+"""The kind of trouble of an optimizer whose real updates are not those of its miniature."""
 _MOST_CURVES = 8
 _MOST_ROWS = 24
 _FIRST_UPDATES = {
@@ -53,7 +55,7 @@ def outline(recipe: StoredRecipe) -> Outline:
 
 
 def not_checked(recipe: StoredRecipe) -> list[str]:
-    return [*([STAND_IN] if recipe.stand_in else []), *recipe.unread]
+    return [STAND_IN, *recipe.unread] if recipe.stand_in else list(recipe.unread)
 
 
 def _optimizer_facts(optimizer: StoredOptimizer, recipe: StoredRecipe) -> Iterator[tuple[str, str]]:
@@ -78,7 +80,7 @@ def _optimizer_facts(optimizer: StoredOptimizer, recipe: StoredRecipe) -> Iterat
 def _schedule(optimizer: StoredOptimizer, recipe: StoredRecipe) -> str:
     if not optimizer.schedule and not optimizer.curves:
         return "constant"
-    pace = words.ADVANCES.get(optimizer.advances, optimizer.advances)
+    pace = words.pace(optimizer)
     text = f"{words.parts(optimizer.schedule)}, advanced {pace}" if optimizer.schedule else f"advanced {pace}"
     if not optimizer.curves:
         return text
@@ -107,11 +109,8 @@ def _loop_facts(recipe: StoredRecipe) -> Iterator[tuple[str, str]]:
 def _labelled(recipe: StoredRecipe) -> Iterator[tuple[str, StoredOptimizer, StoredGroup]]:
     for optimizer in recipe.optimizers:
         for number, group in enumerate(optimizer.groups, 1):
-            yield (
-                f"{optimizer.name} {number}" if len(recipe.optimizers) > 1 else str(number),
-                optimizer,
-                group,
-            )
+            label = f"{optimizer.name} {number}" if len(recipe.optimizers) > 1 else str(number)
+            yield label, optimizer, group
 
 
 def _rows(recipe: StoredRecipe) -> list[list[str]]:
@@ -126,7 +125,7 @@ def _rows(recipe: StoredRecipe) -> list[list[str]]:
         }
         rows.append(_row(label, words.settings(shown), group.tensors))
     if len(rows) > _MOST_ROWS:
-        hidden = ["…", "", f"{len(rows) - _MOST_ROWS:,} more groups", ""]
+        hidden = ["…", "", summary.count(len(rows) - _MOST_ROWS, "more group"), ""]
         rows = [*rows[: _MOST_ROWS - 4], hidden, *rows[-4:]]
     others = (("frozen", recipe.frozen), ("left out", recipe.left_out))
     return rows + [_row(label, "", tensors) for label, tensors in others if tensors]
@@ -156,16 +155,17 @@ def concerns(results: Results) -> list[Cause]:
     """The silent mistakes of each recipe's loop."""
     causes = []
     for name, target in results.targets.items():
-        for what, advice in troubles(target.recipe) if target.recipe else ():
-            change = Change("amiss", None, finding(name, "mistakes"), what)
-            causes.append(Cause(name, what, [change], advice=advice))
+        for trouble in troubles(target.recipe) if target.recipe else ():
+            change = Change("amiss", None, finding(name, "mistakes"), trouble.what)
+            causes.append(Cause(name, trouble.what, [change], advice=trouble.advice))
     return causes
 
 
-def troubles(recipe: StoredRecipe) -> list[tuple[str, str]]:
-    """What is wrong, each with what to do."""
+def troubles(recipe: StoredRecipe) -> list[words.Trouble]:
+    """Returns the loop's mistakes, and the optimizers whose real updates were not predicted."""
     unexplained = [
-        (
+        words.Trouble(
+            RULE_DIFFERS,
             f"the rule that {optimizer.name} follows on small tensors does not predict its real updates",
             "Look for a hook or subclass that changes the update, or a kernel for this device that differs.",
         )

@@ -27,6 +27,7 @@ from .command import Command
 
 _LAST_LINES = 12
 _LONGEST_LINE = 300
+_MOST_PATHS = 4
 
 _log = logging.getLogger(__name__)
 
@@ -68,13 +69,13 @@ class ScriptWorker(Worker):
     def end_children(self) -> None:
         """Ends what the script started, even what has left its session."""
         spared = {os.getpid(), self.process.pid if self.process else 0}
-        doomed = []
+        children = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if process.pid not in spared and process.environ().get(JOURNAL) == self.journal:
                     process.kill()
-                    doomed.append(process)
-        for process in doomed:  # the script's own process is stopped, and will not collect them
+                    children.append(process)
+        for process in children:  # the script's own process is stopped, and will not collect them
             with contextlib.suppress(psutil.Error):
                 while process.status() != psutil.STATUS_ZOMBIE:
                     psutil.wait_procs([process], 0.01)
@@ -100,8 +101,11 @@ class ScriptWorker(Worker):
 
     def _few(self, paths: Sequence[str]) -> str:
         home = Path(self.cwd or "").resolve()
-        names = [str(p.relative_to(home) if p.is_relative_to(home) else p) for p in map(Path, paths[:4])]
-        return ", ".join(names) + (f" and {len(paths) - 4:,} more" if len(paths) > 4 else "")
+        names = [
+            str(p.relative_to(home) if p.is_relative_to(home) else p) for p in map(Path, paths[:_MOST_PATHS])
+        ]
+        more = len(paths) - len(names)
+        return ", ".join(names) + (f" and {more:,} more" if more else "")
 
     def last_output(self) -> str:
         """The end of what the script printed, once it has been closed."""

@@ -1,6 +1,7 @@
 """The parts of a recipe in the words of the person who wrote it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from optconform.adapters.recipe import CODE
@@ -10,16 +11,16 @@ from optconform.reports.recipe import StoredClip, StoredMistake, StoredOptimizer
 from . import names
 
 _OPTIONS = {"lr": "the learning rate", "weight_decay": "weight decay", "momentum": "momentum"}
-ADVANCES = {
+_PACES = {
     "update": "each update",
     "micro-batch": "each micro-batch",
     "epoch": "each epoch",
     "never": "never",
 }
 _CLIPS = {
-    "global-norm": "to a global {norm} of {limit}",
-    "tensor-norm": "to a {norm} of {limit} for each tensor",
-    "value": "to ±{limit} by value",
+    "global-norm": "a global {norm} of {limit}",
+    "tensor-norm": "a {norm} of {limit} for each tensor",
+    "value": "±{limit} by value",
     "other": "in a way of its own",
 }
 _MISTAKES = {
@@ -74,6 +75,15 @@ _MISTAKES = {
 }
 
 
+@dataclass(frozen=True)
+class Trouble:
+    """Something that is wrong with a recipe."""
+
+    kind: str
+    what: str
+    advice: str
+
+
 def option(name: str) -> str:
     return _OPTIONS.get(name, f"`{name}`")
 
@@ -92,14 +102,12 @@ def settings(options: Mapping[str, Any]) -> str:
 
 
 def parts(some: Sequence[StoredPart]) -> str:
-    shown = [
-        (part.name, {k: v for k, v in part.arguments.items() if v is not None and k != CODE}) for part in some
-    ]
-    return (
-        summary.listed(f"{name}({settings(given)})" if given else name for name, given in shown)
-        if some
-        else "none"
-    )
+    return summary.listed(map(_part, some)) if some else "none"
+
+
+def _part(part: StoredPart) -> str:
+    given = {name: each for name, each in part.arguments.items() if each is not None and name != CODE}
+    return f"{part.name}({settings(given)})" if given else part.name
 
 
 def clips(some: Sequence[StoredClip]) -> str:
@@ -108,22 +116,20 @@ def clips(some: Sequence[StoredClip]) -> str:
 
 def _clip(clip: StoredClip) -> str:
     norm = "norm" if clip.order == "2" else f"{clip.order}-norm"
-    text = _CLIPS.get(clip.kind, clip.kind).format(norm=norm, limit=value(clip.limit)).removeprefix("to ")
+    text = _CLIPS.get(clip.kind, clip.kind).format(norm=norm, limit=value(clip.limit))
     if clip.each_micro_batch:
         text += " after each micro-batch"
     return f"{text} on {_tensors(clip.tensors)}" if clip.tensors else text
 
 
 def _tensors(patterns: Sequence[str]) -> str:
-    return names.described([name for pattern in patterns for name in names.unfold(pattern)])
+    return names.described(names.unfold_all(patterns))
 
 
-def mistake(found: StoredMistake) -> tuple[str, str]:
-    """What is wrong, and what to do."""
-    what, advice = _MISTAKES.get(found.kind, (found.kind, ""))
-    return what.format(
-        subject=found.subject, tensors=_tensors(found.tensors) if found.tensors else ""
-    ), advice
+def mistake(found: StoredMistake) -> Trouble:
+    template, advice = _MISTAKES.get(found.kind, (found.kind, ""))
+    tensors = _tensors(found.tensors) if found.tensors else ""
+    return Trouble(found.kind, template.format(subject=found.subject, tensors=tensors), advice)
 
 
 def length(recipe: StoredRecipe) -> str:
@@ -131,6 +137,11 @@ def length(recipe: StoredRecipe) -> str:
     if recipe.epochs:
         return f"{recipe.epochs:,} epochs" + (f" ({updates})" if recipe.updates else "")
     return updates if recipe.updates else "not stated"
+
+
+def pace(optimizer: StoredOptimizer) -> str:
+    """How often its schedule advances."""
+    return _PACES.get(optimizer.advances, optimizer.advances)
 
 
 def unit(optimizer: StoredOptimizer) -> str:
