@@ -328,7 +328,7 @@ def test_other_styles_on_tensorflow(slow):
     phases = slow["averaged by hand, two phases"].recipe
     assert (phases.loop.averaging[0].arguments, phases.unread) == (
         {"decay": 0.999},
-        ["any later call of `fit`"],
+        ["any training after the first loop, from `optimizers.Adam(1e-05)` on"],
     )
     assert slow["two replicas"].families == ["adam"]
     assert slow["two replicas"].recipe.optimizers[0].accumulation == 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import sys
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ import numpy as np
 
 from ..reading import Reading
 from ..recipe import FirstUpdates, Mistake, Part, Recipe
-from ..watch import frames, traced_loop, varying_clip
+from ..watch import traced_loop, varying_clip
 from ..watch.rehearsal import ObservedUpdates
 from ..watch.session import Session
 from ..watch.tally import ELEMENTS, PATIENCE, Tally, Track, with_gradient_handling
@@ -67,7 +66,6 @@ class KerasWatcher:
         self.tracks: dict[Any, Track] = {}
         self.made: list[Any] = []
         """The optimizers that the script's own code has made."""
-        self.fits_again = False
         self.later_changes: list[str] = []
         """Clipping and options that the script changes as it trains, as for `Recipe.unread`."""
         self.unused: set[Any] = set()
@@ -117,7 +115,6 @@ class KerasWatcher:
             epochs, steps = int(params.get("epochs") or 0), max(0, int(params.get("steps") or 0))
             self.fit = FitArguments(callbacks.model, given)
             self.fit_summary = traced_loop.LoopSummary(epochs * steps, epochs, steps)
-            self.fits_again = _fits_again()
             outer = getattr(callbacks.model, "optimizer", None)
             outer = getattr(outer, "inner_optimizer", outer)
             for optimizer in filter(None, [*self.made, *getattr(outer, "optimizers", [outer])]):
@@ -219,8 +216,6 @@ class KerasWatcher:
                 miniature.first_updates = _first_updates(track, miniature.target)
         for optimizer in self.awaited():
             unread.append(f"{type(optimizer).__name__}, which made no update in the first {PATIENCE}")
-        if self.fits_again:
-            unread.append("any later call of `fit`")
         averaging = [Part(name, {"decay": decay}) for name, decay in self.taps.averaging.items()]
         loop = replace(
             reading.recipe.loop,
@@ -273,23 +268,6 @@ class KerasWatcher:
             return traced_loop.follow(
                 track.subject.seen, horizon, options, observed, lambda _: lambda: dry.now[0], rewind
             )
-
-
-def _fits_again() -> bool:
-    """Whether the code that has called `fit` goes on to fit a model again, as for fine-tuning."""
-    for place in frames.users(frames.stack()):
-        later = [statement for statement in frames.body_of(place.code) if statement.lineno > place.line]
-        for statement in later:
-            if not isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
-                calls = [node.func for node in ast.walk(statement) if isinstance(node, ast.Call)]
-                owners = [
-                    frames.resolve(f.value, {**place.frame.f_globals, **place.frame.f_locals})
-                    for f in calls
-                    if isinstance(f, ast.Attribute) and f.attr == "fit"
-                ]
-                if any(owner is frames.UNRESOLVED or hasattr(owner, "compile") for owner in owners):
-                    return True
-    return False
 
 
 def _hooks_of(fit: FitArguments) -> list[Any]:

@@ -211,6 +211,7 @@ def _runs_a_trainer(call: Any, names: Names) -> bool:
     owner = resolve(call.func.value, names)
     if owner is UNRESOLVED:
         usual_names = "trainer|model|net" if method == "fit" else "trainer"
-        return bool(re.search(usual_names, ast.unparse(call.func.value), re.IGNORECASE))
+        is_named_so = re.search(usual_names, ast.unparse(call.func.value), re.IGNORECASE)
+        return bool(is_named_so) or any(keyword.arg == "epochs" for keyword in call.keywords)
     is_trainer = any("Trainer" in base.__name__ for base in type(owner).__mro__)
     return is_trainer or (method == "fit" and hasattr(owner, "compile"))

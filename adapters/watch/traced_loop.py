@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import hashlib
 import types
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..recipe import CODE, Horizon, Optimizer, Part
+from ..recipe import Horizon, Optimizer, Part
 from . import frames
 from .rehearsal import ObservedUpdates, Rehearsal
 from .scope import LoopAnalysis
@@ -104,26 +103,19 @@ def follow(
     except Unreadable as reason:
         if not analysis.setters and len(set(observed)) <= 1:
             return LoopSummary(later=analysis.unread)
-        digest = hashlib.sha256("\n".join(sorted(set(analysis.setters))).encode()).hexdigest()[:8]
-        arguments = {CODE: digest, **analysis.arguments} if analysis.setters else {}
-        return LoopSummary(parts=[Part("the loop", arguments)], unread=str(reason), later=analysis.unread)
+        part = analysis.unfollowed_part("the loop") if analysis.setters else Part("the loop")
+        return LoopSummary(parts=[part], unread=str(reason), later=analysis.unread)
 
-    summary, starts = LoopSummary(later=analysis.unread), played.epoch_starts
+    summary = LoopSummary(
+        played.total_updates, played.total_epochs, played.updates_per_epoch, later=analysis.unread
+    )
+    starts = played.epoch_starts
     if played.knows_epoch_length and starts:
         summary.batches_per_epoch = played.turns_per_epoch
-        if len(starts) > 1:
-            summary.calls_per_epoch = starts[1]
-        elif played.ended:
-            summary.calls_per_epoch = played.updates
-    if played.ended:
-        summary.epochs = len(starts)
-        if played.knows_epoch_length:
-            summary.calls = played.updates
     if read:
         summary.by_epoch = bool(starts) and rehearsal.sets_by_epoch
         summary.rates = values[starts] if summary.by_epoch else values
-        name = ", ".join(sorted(set(analysis.functions))) or "the loop"
-        summary.parts = [Part(name, dict(sorted(analysis.arguments.items())))]
+        summary.parts = [analysis.followed_part()]
     return summary
 
 

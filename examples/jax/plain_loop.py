@@ -1,4 +1,4 @@
-"""A perceptron in plain JAX, whose first layer trains at a tenth of the rate.
+"""A perceptron in plain JAX, whose first layer has a tenth of the learning rate.
 
 Try: optconform run "python examples/jax/plain_loop.py"
 """
