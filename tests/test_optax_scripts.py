@@ -73,14 +73,14 @@ def clipped(tree, limit):
     return jax.tree.map(lambda g: g * jnp.minimum(1, limit / optax.global_norm(tree)), tree)
 @jax.jit
 def step(params, state, x, limit):
-    value, g = jax.value_and_grad(loss)(params, x)
+    g = jax.grad(loss)(params, x)
     updates, state = tx.update(clipped(g, limit), state)
-    return optax.apply_updates(params, updates), state, value
+    return optax.apply_updates(params, updates), state, optax.global_norm(g)
 for epoch in range(10):
     for i in range(20):
-        params, state, value = step(params, state, data[i], 5.0)
-        if value < 1e-9 / (i + 1):
-            print(min(value, epoch))
+        params, state, norm = step(params, state, data[i], 5.0)
+        if norm > 1e9 / (i + 1):
+            print("large gradients", max(i, 1))
 """
 )
 ACCUMULATES = (

@@ -35,6 +35,7 @@ _SOURCES = {
 }
 _COMPUTES_GRADIENTS = re.compile(r"(?!stop_|zero_)(\w+_)?grad(ient)?s?(_fn)?")
 _UPDATES = re.compile(r"step|update|minimize|(stateless_)?apply(_gradients|_updates)?")
+_REPORTS = re.compile("print|write|log|debug|info|warn|warning|error")
 _ASSIGNS = ("assign", "assign_add", "assign_sub")
 
 
@@ -136,7 +137,8 @@ class _FunctionReader:
             self.has_training_loop = self.has_training_loop or is_training_loop
             inner = conditions
             if isinstance(statement, ast.If):
-                self.note_expressions(statement.test, conditions, repeats)
+                if not _only_reports(statement):
+                    self.note_expressions(statement.test, conditions, repeats)
                 # A condition that the update is under too, as in accumulation, changes no update.
                 if not holds(statement, self.line) and not any(map(_is_update, ast.walk(statement))):
                     inner = conditions | self.reads(statement.test)
@@ -252,6 +254,14 @@ def _named(name: str, code: types.CodeType) -> Variable:
 
 def _is_update(node: ast.AST) -> bool:
     return bool(_UPDATES.fullmatch(called_name(node)))
+
+
+def _only_reports(branch: ast.If) -> bool:
+    """Whether a branch does nothing but print, log or raise."""
+    return all(
+        isinstance(each, ast.Raise) or _REPORTS.fullmatch(called_name(syntax.call_of(each)))
+        for each in [*branch.body, *branch.orelse]
+    )
 
 
 def _assignments(statement: Any) -> Iterator[tuple[ast.expr, ast.expr, bool]]:
