@@ -20,7 +20,7 @@ EPOCHS, BATCHES, BATCH = 90, 7, 256
 
 
 def in_torch(x, y):
-    """The parameters before the first epoch and after each, laid out as in Keras, and each epoch's rate."""
+    """The parameters before the first epoch and after each, laid out as in Keras; and each epoch's η."""
     torch.manual_seed(0)
     model = network().double()
     optimizer, scheduler = nesterov(model)
@@ -68,7 +68,7 @@ def main(out):
     x = x / 16
     (start, *original), rates = in_torch(x, y)
 
-    # The naive port is a careful one: it has the same numbers, the same mask and the same rate in each epoch.
+    # The naive port is a careful one: it has the same numbers, mask and learning rate in each epoch.
     naive = keras.optimizers.SGD(0.1, momentum=0.9, nesterov=True, weight_decay=5e-4)
     naive.exclude_from_weight_decay(var_names=["bias"])
     schedule = keras.callbacks.LearningRateScheduler(lambda epoch: rates[epoch])

@@ -31,7 +31,7 @@ class Printed(Tutorial):
 
 
 class Neither(Tutorial):
-    """Has √η inside the velocity and √η outside. At a constant rate it passes for either rule."""
+    """Has √η inside the velocity and √η outside. At a constant η it passes for either rule."""
 
     def update(self, param, velocity, lr, beta):
         velocity.mul_(beta).add_(lr**0.5 * param.grad)
