@@ -1,23 +1,52 @@
-"""`jax.jit` for steps that are compiled once and taken a few times."""
+"""Makes JAX compile quickly. With a few steps on tiny tensors, compiling is most of the time."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib
+import sys
+from collections.abc import Iterator
 from typing import Any
 
-_QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
-"""These only choose how XLA turns its optimized graph into machine code, which takes a third as long."""
+_QUICK = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_backend_optimization_level": 0,
+}
+"""XLA optimizes and fuses the graph as ever. These only choose how it is then turned into machine code."""
+
+
+@contextlib.contextmanager
+def quickly() -> Iterator[None]:
+    """Within this, what JAX compiles for the CPU gets `_QUICK`, if JAX is loaded and knows the options."""
+    with _overriding() if sys.modules.get("jax") and _is_understood() else contextlib.nullcontext():
+        yield
+
+
+@contextlib.contextmanager
+def _overriding() -> Iterator[None]:
+    # `jit` takes options, but eager ops do not, and an unknown name in XLA_FLAGS would abort the process.
+    compiler: Any = importlib.import_module("jax._src.compiler")
+    usual = compiler.get_compile_options
+
+    def with_overrides(*arguments: Any, **keywords: Any) -> Any:
+        if keywords["backend"].platform == "cpu":
+            keywords["env_options_overrides"] = {**_QUICK, **(keywords.get("env_options_overrides") or {})}
+        return usual(*arguments, **keywords)
+
+    compiler.get_compile_options = with_overrides
+    try:
+        yield
+    finally:
+        compiler.get_compile_options = usual
 
 
 @functools.cache
-def _options(jax: Any) -> dict[str, Any]:
-    """The keywords of `jit` that ask for `_QUICK`, if this release knows them."""
+def _is_understood() -> bool:
     try:
-        jax.jit(lambda x: x + 1, compiler_options=_QUICK)(1)
+        with _overriding():
+            sys.modules["jax"].jit(lambda x: x + 1)(1)
     except Exception:
-        return {}
-    return {"compiler_options": _QUICK}
-
-
-def jit(jax: Any, function: Any) -> Any:
-    return jax.jit(function, **_options(jax))
+        return False
+    return True

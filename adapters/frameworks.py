@@ -21,6 +21,8 @@ class Framework:
     env: dict[str, str] = field(default_factory=dict)
     unused: tuple[str, ...] = ()
     """Packages that it imports only if they are there, for features that are not measured."""
+    compiles: bool = False
+    """Whether its cases are compiled one by one, so that a target takes longer than the import."""
 
     @property
     def is_plugin(self) -> bool:
@@ -32,28 +34,25 @@ _DATA = ("pandas", "matplotlib", "sklearn", "scipy", "IPython")
 _ON_TF = {"KERAS_BACKEND": "tensorflow"}
 _NOT_TF = (*_DATA, "jax", "torch")
 
+
+def _on_tensorflow(prefix: str, module: str, needs: tuple[str, ...], install: str, host: str) -> Framework:
+    return Framework(prefix, module, needs, install, host, _ON_TF, _NOT_TF, compiles=True)
+
+
+def _keras_on(backend: str, compiles: bool) -> Framework:
+    needs, install, env = ("keras", backend), f"keras {backend}", {"KERAS_BACKEND": backend}
+    return Framework("keras", "keras.adapter", needs, install, f"keras on {backend}", env, compiles=compiles)
+
+
 FRAMEWORKS = [
     Framework("torch.optim", "pytorch.adapter", ("torch",), "torch", "torch"),
-    Framework("tf.keras", "keras.adapter", ("tensorflow",), "tensorflow", "tensorflow", _ON_TF, _NOT_TF),
-    Framework("tf.compat.v1.train", "tf_v1", ("tensorflow",), "tensorflow", "tensorflow", _ON_TF, _NOT_TF),
-    Framework(
-        "keras", "keras.adapter", ("keras", "tensorflow"), "keras tensorflow", "tensorflow", _ON_TF, _NOT_TF
-    ),
-    Framework(
-        "keras", "keras.adapter", ("keras", "jax"), "keras jax", "keras on jax", {"KERAS_BACKEND": "jax"}
-    ),
-    Framework(
-        "keras",
-        "keras.adapter",
-        ("keras", "torch"),
-        "keras torch",
-        "keras on torch",
-        {"KERAS_BACKEND": "torch"},
-    ),
-    Framework(
-        "tf_keras", "keras.adapter", ("tf_keras", "tensorflow"), "tf-keras", "tf_keras", _ON_TF, _NOT_TF
-    ),
-    Framework("optax", "optax.adapter", ("optax",), "optax", "optax"),
+    _on_tensorflow("tf.keras", "keras.adapter", ("tensorflow",), "tensorflow", "tensorflow"),
+    _on_tensorflow("tf.compat.v1.train", "tf_v1", ("tensorflow",), "tensorflow", "tensorflow"),
+    _on_tensorflow("keras", "keras.adapter", ("keras", "tensorflow"), "keras tensorflow", "tensorflow"),
+    _keras_on("jax", compiles=True),
+    _keras_on("torch", compiles=False),
+    _on_tensorflow("tf_keras", "keras.adapter", ("tf_keras", "tensorflow"), "tf-keras", "tf_keras"),
+    Framework("optax", "optax.adapter", ("optax",), "optax", "optax", compiles=True),
     Framework("mlx.optimizers", "mlx", ("mlx",), "mlx[cpu]", "mlx"),
 ]
 OCTAVE = Framework("", "simplenn.adapter", (), "", "octave")

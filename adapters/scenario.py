@@ -84,6 +84,8 @@ class Scenario:
     """Each parameter keeps one gradient tensor, which is zeroed and filled in place."""
     dtypes: list[str] = field(default_factory=list)
     """Each tensor's own dtype, in place of `dtype`."""
+    gradient_dtype: str = ""
+    """The dtype of the gradients, where it is not their parameters'."""
     complex: bool = False
     """The tensors are complex: the last axis of each shape holds the real and the imaginary part."""
     own_groups: list[dict[str, Any]] = field(default_factory=list)
@@ -171,7 +173,7 @@ class Path:
     traced: bool = False
     """Each scenario pays for a compilation, so the path gets the few that cover the most."""
     slow: bool = False
-    """Each step is dear, so the long confirmation is left to a compiled sibling."""
+    """Each step is slow, so the long confirmation is left to a compiled sibling."""
     on_request: str = ""
     """The value of `--path` without which it is left out."""
     available: bool = True
@@ -218,7 +220,7 @@ class Info:
     events: list[str] = field(default_factory=list)
     """Which of these fields of `Scenario` it can express. A schedule: `tensor_lr`, `second_fit`, `past_end`.
     An optimizer: `tensor_lr`, `layout`, `refill`, `dtypes`, `complex`, `own_groups`, `backward`, `closure`,
-    `constrained`, `changes`."""
+    `constrained`, `changes`, `gradient_dtype`."""
     definition: str = ""
     """Where its class is defined, if the framework may offer that under several names."""
     lacks: list[str] = field(default_factory=list)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from . import devices, libraries, own
+from . import compiling, devices, libraries, own
 from .base import Adapter, Run
 from .frameworks import Framework
 from .recipe_server import Readings
@@ -103,7 +103,8 @@ class Server:
     def build(self, name: str, scenario: dict[str, Any]) -> None:
         """Builds an open target as a scenario asks, and takes no step."""
         adapter, target = self.opened[name]
-        adapter.start(target, Scenario(**scenario))
+        with compiling.quickly():
+            adapter.start(target, Scenario(**scenario))
 
     def play(self, name: str, scenario: dict[str, Any], again: bool = False) -> dict[str, Any]:
         """Runs a scenario on an open target. With `again`, only its numbers differ from the last one's."""
@@ -112,11 +113,12 @@ class Server:
         random.seed(asked.seed)
         np.random.seed(asked.seed)
         run, self.last_run = self.last_run, None
-        if not (again and isinstance(run, Run) and run.restart(asked)):
-            run = adapter.start(target, asked)
-        self.last_run = run
-        self.stage = "step"
-        return vars(run.play())
+        with compiling.quickly():
+            if not (again and isinstance(run, Run) and run.restart(asked)):
+                run = adapter.start(target, asked)
+            self.last_run = run
+            self.stage = "step"
+            return vars(run.play())
 
     def try_port(self, framework: dict[str, Any], port: dict[str, Any], trial: str, **arguments: Any) -> Any:
         """Runs a port on a twin of the recipe's model. `trial` is a method of `twin.PortTrials`."""

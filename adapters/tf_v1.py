@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import os
 import tempfile
@@ -91,7 +90,7 @@ class EagerRun(Run):
         scenario = self.scenario
         if scenario.counts is None or scenario.rows:
             return super().loop()
-        # A recipe's whole run is long, and an eager step is ten times as dear.
+        # A recipe's whole run is long, and an eager step is ten times as slow.
         rate = tf.Variable(0.0, dtype="float64")
         if scenario.lr is not None:
             setattr(self.optimizer, self.rate_attribute, rate.read_value)
@@ -174,7 +173,8 @@ class GraphRun(EagerRun):
             for k in sorted({0, *self.scenario.missing}):
                 self.training_op(self.gradients(k))
             self.session = v1.Session(config=_session_config())
-            self.session.run(v1.global_variables_initializer())
+            self.initializer = v1.global_variables_initializer()
+            self.session.run(self.initializer)
 
     def dial(self, option: str) -> Any:
         self.dials[option] = v1.placeholder_with_default(1.0, ())
@@ -213,12 +213,11 @@ class GraphRun(EagerRun):
         dials = {self.dials[option]: value for option, value in self.now.items()}
         self.theta = self.session.run(op, {**dict(zip(holes, values)), **dials})
 
-    def loop(self) -> None:
-        with contextlib.closing(self):
-            super().loop()
-
-    def close(self) -> None:
-        self.session.close()
+    def restart(self, scenario: Scenario) -> bool:
+        self.session.run(self.initializer)
+        self.scenario, self.thetas, self.now = scenario, [], {}
+        self.write(scenario.split(scenario.theta0))
+        return True
 
     def resume(self, method: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -226,7 +225,7 @@ class GraphRun(EagerRun):
                 file = v1.train.Saver().save(
                     self.session, os.path.join(folder, "saved"), write_meta_graph=False
                 )
-            self.close()
+            self.session.close()
             self.build(self.tensors)
             with self.graph.as_default():
                 v1.train.Saver().restore(self.session, file)
@@ -236,7 +235,7 @@ def _session_config() -> Any:
     return v1.ConfigProto(inter_op_parallelism_threads=-1)  # run in the calling thread: the ops are tiny
 
 
-class Descent(v1.train.Optimizer):  # type: ignore[name-defined]
+class V1Descent(v1.train.Optimizer):  # type: ignore[name-defined]
     def __init__(self, learning_rate: Any) -> None:
         super().__init__(False, "descent")
         self.rate = learning_rate
@@ -305,7 +304,7 @@ class V1Adapter(Adapter):
         return Rates(at, scenario)
 
     def control(self) -> Any:
-        return Descent
+        return V1Descent
 
 
 _BLANK = Scenario(np.zeros(16), np.zeros((1, 16)), model_shapes(2))

@@ -185,10 +185,11 @@ class KerasAdapter(Adapter):
         class Dot(self.keras.layers.Layer):  # type: ignore[name-defined]
             def __init__(self, held: list[Any], **options: Any) -> None:
                 super().__init__(**options)
+                # A shape that is not a tuple makes Keras import TensorFlow, whatever its backend.
                 self.held = [
                     item
                     if hasattr(item, "shape")
-                    else self.add_weight(name=f"p{i}", shape=item, initializer="zeros")
+                    else self.add_weight(name=f"p{i}", shape=tuple(item), initializer="zeros")
                     for i, item in enumerate(held)
                 ]
 

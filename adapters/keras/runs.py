@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import compiling, signatures
+from .. import signatures
 from ..base import Run, Sparse
 from ..scenario import Scenario, Unsupported
 
@@ -282,7 +282,7 @@ class JaxRun(KerasRun):
     def apply(self, gradients: list[Any]) -> None:
         if self.mode != "jit":
             return self.adapter.eagerly(super().apply, gradients)
-        self.traced = self.traced or compiling.jit(self.adapter.backend, self.optimizer.stateless_apply)
+        self.traced = self.traced or self.adapter.backend.jit(self.optimizer.stateless_apply)
         state, params = (
             [v.value for v in variables] for variables in (self.optimizer.variables, self.params)
         )

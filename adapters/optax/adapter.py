@@ -127,7 +127,7 @@ class OptaxAdapter(Adapter):
             ["leaves"],
             {**_STAND_INS, **named},
             rate=rate,
-            events=["dtypes", "complex", "changes"],
+            events=["dtypes", "complex", "changes", "gradient_dtype"],
             # Loss scaling is a wrapper here, and a target of its own.
             lacks=["missing", "rows", "overflows"],
             inner=signatures.inner_options(target, _STAND_INS, INNER, optax.sgd),

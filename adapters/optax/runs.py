@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from .. import compiling, signatures
+from .. import signatures
 from ..base import Run, Sparse
 from ..scenario import Scenario, Unsupported
 from .calls import is_transformation
@@ -40,7 +40,7 @@ class OptaxRun(Run):
         self.state = self.fixed.init(self.params)
         self.paired = type(self.state).__name__ == "LookaheadState"  # it wants fast and slow parameters
         self.write(scenario.split(scenario.theta0))
-        self.update = compiling.jit(jax, self.updated) if scenario.path == "jit" else self.updated
+        self.update = jax.jit(self.updated) if scenario.path == "jit" else self.updated
 
     def make(self, now: dict[str, Any]) -> Any:
         """The transformation with these values. It is pure, so a new one can take over the state."""
@@ -58,17 +58,19 @@ class OptaxRun(Run):
     def tree(self, tensors: list[Any]) -> Any:
         return {f"p{i}": tensor for i, tensor in enumerate(tensors)}
 
-    def tensors(self, arrays: list[Any]) -> Any:
-        """The tree of these arrays, each in its dtype."""
+    def tensors(self, arrays: list[Any], own_dtype: str = "") -> Any:
+        """The tree of these arrays, each in its parameter's dtype unless they have their own."""
         tensors = []
-        dtypes: list[Any] = list(self.scenario.dtypes) or [self.dtype] * len(arrays)
+        dtypes: list[Any] = list(self.scenario.dtypes) or [own_dtype or self.dtype] * len(arrays)
         for array, dtype in zip(arrays, dtypes):
             if isinstance(array, Sparse):
                 raise Unsupported("optax has no sparse gradients")
             if array is not None and self.scenario.complex:
                 array, dtype = array[..., 0] + 1j * array[..., 1], np.result_type(dtype, np.complex64)
-            tensors.append(None if array is None else jax.device_put(np.asarray(array, jnp.dtype(dtype))))
-        return self.tree(tensors)
+            tensors.append(None if array is None else np.asarray(array, jnp.dtype(dtype)))
+        # A compiled step takes NumPy's arrays ten times as fast as they can be put on the device.
+        is_for_compiled_step = self.scenario.path == "jit" and self.thetas
+        return self.tree(tensors if is_for_compiled_step else jax.device_put(tensors))
 
     def read(self) -> list[np.ndarray]:
         params = self.params.fast if self.paired else self.params
@@ -116,7 +118,7 @@ class OptaxRun(Run):
                 self.given, *self.untried = self.untried
 
     def step(self, gradients: list[Any]) -> None:
-        given = self.tensors(gradients)
+        given = self.tensors(gradients, self.scenario.gradient_dtype)
         arguments = given, self.state, self.params, self.now
         if not self.thetas:
             self.in_python = self.scenario.path != "jit" and self.branches(arguments)

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from optconform.adapters import paths
 from optconform.adapters.scenario import RATE_NAMES
 from optconform.probing.roles import ALIASES
-from optconform.recording import laws_causes
-from optconform.recording.events import EVENTS
+from optconform.recording import laws_causes, options
+from optconform.recording.events import EVENTS, LAW_OF_EVENT
 from optconform.reference.traits import TRAITS
 from optconform.reports import phrases, summary
 from optconform.reports.changes import Cause, Change
@@ -95,11 +95,18 @@ def group(changes: Sequence[Change], sides: Sides, waiver: str = "") -> list[Cau
     defaults = summary.grouped((f for f in sides.old.findings if f.kind == "default"), lambda f: f.target)
     groups = []
     for target, own in summary.grouped(changes, lambda change: change.finding.target).items():
-        on_by_default = {finding.case.name: finding.answer != "off" for finding in defaults.get(target, [])}
+        on_by_default = _on_by_default(defaults.get(target, []), own)
         groups += _of_target(own, unchanged.get(target, []), on_by_default, sides)
     groups.sort(key=lambda each: -each.size)
     alike = summary.grouped(groups, lambda each: (each.says, each.when, _sort_of(each), frozenset(each.on)))
     return [_cause(same, sides, waiver) for same in alike.values()]
+
+
+def _on_by_default(defaults: Sequence[Finding], changes: Sequence[Change]) -> dict[str, bool]:
+    """By option. One that has no default is required, and so is on in every case that does not state it."""
+    stated = {name for change in changes for name in change.finding.case.options}
+    required = {name: True for name in sorted(stated) if not options.is_inner(name)}
+    return required | {finding.case.name: finding.answer != "off" for finding in defaults}
 
 
 def _sort_of(each: _Group) -> tuple[str, int]:
@@ -141,9 +148,11 @@ def _of_target(
 
 
 def _suspects(evidence: Sequence[Change]) -> set[str]:
-    """The events that every changed probe is about."""
+    """The events that every changed probe is about, and those of the laws that changed."""
+    laws = {change.finding.case.name for change in evidence if change.finding.kind == LAW}
     about = [_SHOWS_WITH.get(change.finding.kind, set()) for change in evidence if change.finding.kind != LAW]
-    return set(EVENTS).intersection(*about) if about else set()
+    of_probes = set(EVENTS).intersection(*about) if about else set()
+    return of_probes | {event for event, law in LAW_OF_EVENT.items() if law in laws}
 
 
 def _most_telling_first(evidence: Sequence[Change]) -> list[Change]:

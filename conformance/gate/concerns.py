@@ -9,6 +9,7 @@ from optconform.adapters import paths
 from optconform.probing.roles import ALIASES
 from optconform.recipes import outlines
 from optconform.recording import laws_causes
+from optconform.recording.events import LAW_OF_EVENT
 from optconform.recording.laws import BROKEN
 from optconform.reports import files, summary
 from optconform.reports.changes import Cause, Change
@@ -19,8 +20,6 @@ from optconform.reports.model import Results
 from . import causes, faults, upgrades
 from .agreement import across_paths
 from .difference import FROZEN
-
-_LAW_OF_EVENT = {"memory": "layout", "resume": "resume", "refilled": "gradient", "tensor-rate": "tensor-rate"}
 
 
 def merge(runs: Sequence[Results]) -> Results:
@@ -79,7 +78,7 @@ def _between_paths(results: Results, own_faults: Sequence[Cause]) -> Iterator[Ca
             continue
         if any(
             all(event in f.case.events and (f.target, law) in broken for f in cause.findings)
-            for event, law in _LAW_OF_EVENT.items()
+            for event, law in LAW_OF_EVENT.items()
         ):
             continue
         yield replace(cause, what=f"{cause.what}, compared with a run {paths.when([sides[0].path])}")

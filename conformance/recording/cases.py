@@ -67,6 +67,7 @@ _HAPPENINGS = [
     _Happening("dtype", {"dtype": "float16"}, "coarse"),
     _Happening("dtype", {"mixed-dtypes": "float64"}, field="dtypes"),
     _Happening("dtype", {"mixed-dtypes": "bfloat16"}, "alone", field="dtypes"),
+    _Happening("dtype", {"gradient-dtype": "bfloat16"}, "alone", field="gradient_dtype", slow_to_trace=True),
     _Happening("tensors", {"tensors": "large"}),
     _Happening("tensors", {"tensors": "ranks"}),
     _Happening("tensors", {"tensors": "complex"}, field="complex"),

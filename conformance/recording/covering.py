@@ -77,7 +77,8 @@ class Covering:
     ) -> Row | None:
         """A row that tells apart many of the groups that have so far occurred in just the same rows.
 
-        A fault of one such group could not be told from a fault of another. None if few are left.
+        A fault of one such group could not be told from a fault of another. A group that has occurred in no
+        row counts too. None if few are left.
         """
         having: dict[int, int] = defaultdict(int)
         for place, row in enumerate(rows):
@@ -86,13 +87,15 @@ class Covering:
         alike = defaultdict(list)
         for group in groups:
             alike[functools.reduce(operator.and_, (having[choice] for choice in group))].append(group)
-        confounded = [same for places, same in alike.items() if places and len(same) > 1]
-        if sum(map(len, confounded)) <= _FEW * len(groups):
+        absent = [group for group in alike.pop(0, []) if self.allows(self.completed(group))]
+        confounded = [same for same in alike.values() if len(same) > 1]
+        if len(absent) + sum(map(len, confounded)) <= _FEW * len(groups):
             return None
 
         def separated(row: Row) -> int:
             counts = ((sum(group <= row for group in same), len(same)) for same in confounded)
-            return sum(min(inside, total - inside) for inside, total in counts)
+            parted = sum(min(inside, total - inside) for inside, total in counts)
+            return parted + sum(group <= row for group in absent)
 
         best = max((self._random_row(candidates) for _ in range(_TRIED)), key=separated)
         return best if separated(best) else None

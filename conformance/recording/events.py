@@ -61,6 +61,7 @@ EVENTS = {
     "rates-only": Event("in its schedule"),
     "dtype": Event("in {}", _sets("dtype")),
     "mixed-dtypes": Event("with float32 and {} parameters in one group"),
+    "gradient-dtype": Event("with {} gradients for float32 parameters", _sets("gradient_dtype")),
     "tensors": Event(
         {
             "matrix": "",
@@ -117,3 +118,5 @@ EVENTS = {
     "second-fit": Event("in a second `fit`", _sets("second_fit")),
     "past-end": Event("past the end of its run", _sets("past_end")),
 }
+LAW_OF_EVENT = {"memory": "layout", "resume": "resume", "refilled": "gradient", "tensor-rate": "tensor-rate"}
+"""The events that should change nothing, each with the law that says so."""

@@ -11,6 +11,7 @@ import numpy as np
 from optconform.adapters.scenario import REQUIRED, Info
 from optconform.reports.findings import OBJECT
 
+_INNER = "inner."
 _MAPPINGS: list[list[list[float]]] = [[[0, 0.5]], [[7, 0.5], [3, 2.0]], [[3, 0.0]], []]
 VALUES: dict[str, tuple[Any, ...]] = {
     r"lr|learning_rate|.*_learning_rate|init_value|peak_value|value|max_lr": (0.5, 0.25, 0.0),
@@ -96,7 +97,12 @@ def _listed(name: str) -> tuple[Any, ...]:
 
 def inner_names(info: Info) -> dict[str, str]:
     """What a case calls each option of a wrapper's inner optimizer, with what that optimizer calls it."""
-    return {f"inner.{name}": name for name in info.inner}
+    return {_INNER + name: name for name in info.inner}
+
+
+def is_inner(name: str) -> bool:
+    """Whether a case's option is one of a wrapper's inner optimizer."""
+    return name.startswith(_INNER)
 
 
 def _whole_lists(info: Info) -> dict[str, list[Any]]:
@@ -134,7 +140,7 @@ def is_scale(name: str) -> bool:
 
 def enablers(name: str) -> list[str]:
     """The options without which this one does nothing."""
-    for prefix in ("", "inner."):
+    for prefix in ("", _INNER):
         for enabled, others in ENABLED_BY.items():
             if name == prefix + enabled:
                 return [prefix + other for other in others]

@@ -53,30 +53,35 @@ class Pairs:
                     covering.cover(self._pairs(row))
         return rows
 
-    def separate(self, path: Path) -> list[Row]:
-        """Plays more rows, until a fault that needs an option and one thing more can be pinned on the two."""
+    def separate(self, covered: Path, path: Path) -> list[Row]:
+        """Plays rows on `path`, until a fault that needs two choices can be pinned on those two.
+
+        `covered` has had its pairs. Those that are too slow to trace there go into these rows too.
+        """
         if any(not case.name for case in self.recordings.held_cases(path.name)):
             return []
-        everyday = [
-            index for index in self._usable(path) if self.choices[index].grade in ("ordinary", "edge")
-        ]
-        candidates = [i for i in everyday if self.choices[i].events or self.choices[i].grade == "ordinary"]
+        candidates = [index for index in self._usable(path) if self._is_everyday(index)]
         groups = [frozenset({index}) for index in candidates] + list(self._pairs(candidates))
-        if not any(self.choices[index].options for index in candidates):
-            return []
+        played = [*self.table.telling_cases(covered), *self.table.telling_cases(path)]
+        rows = [self.table.row_of(case) for case in dict.fromkeys(played)]
+        sharp = [row for row in rows if all(self.choices[index].grade != "coarse" for index in row)]
         covering = self.table.covering(path)
+        if path != covered:
+            covering.conflicts += self.table.conflicts[covered.name]
+        options = sum(bool(self.choices[index].options) for index in candidates)
         added: list[Row] = []
-        sharp = [self.table.row_of(case) for case in self.table.telling_cases(path)]
-        sharp = [row for row in sharp if all(self.choices[index].grade != "coarse" for index in row)]
-        most = sum(bool(self.choices[i].options) for i in candidates) * (1 if path.traced else 3)
-        for _ in range(most):
+        for _ in range(options if path.slow or path.traced else 3 * options):
             row = covering.separating_row(groups, sharp + added, candidates)
             if not row:
                 break
-            played = self.table.record(row, path)
-            if played.recording and tolerance.is_telling(played.recording):
+            recording = self.table.record(row, path).recording
+            if recording and tolerance.is_telling(recording):
                 added.append(row)
         return added
+
+    def _is_everyday(self, index: int) -> bool:
+        choice = self.choices[index]
+        return choice.grade == "ordinary" or (choice.grade == "edge" and bool(choice.events))
 
     def shown_by(self, case: Case) -> Iterator[Row]:
         """The pairs in which a fault would show in this case."""

@@ -127,6 +127,9 @@ def _gradients(events: dict[str, Any], steps: int, size: int, with_tiny: bool) -
         # A huge gradient hides all that comes after it, so in a longer case the extremes come last.
         gradients[-len(_EXTREMES) :] *= np.array(_EXTREMES)[:, None]
         gradients[-1, 0] = np.inf
+    if "gradient-dtype" in events:
+        # Products of powers of two are exact in any dtype, so what then rounds is the optimizer's state.
+        gradients = np.ldexp(np.sign(gradients), np.frexp(gradients)[1])
     if "zero-gradient" in events:
         gradients[:2] = 0
     return gradients

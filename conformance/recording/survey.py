@@ -1,7 +1,8 @@
 """Decides which cases a target plays on which path, and says how much of it they cover.
 
 The first path plays each choice alone, which shows whether it has an effect. Every path plays a few cases
-with each option once. The paths that people train on play every pair of choices.
+with each option once. The paths that people train on play every pair of choices. The cases that then tell
+the pairs apart are played eagerly, where they cost least.
 """
 
 from collections.abc import Sequence
@@ -95,7 +96,7 @@ class Survey:
             self._cover_once(path)
             if path.trains and self.info.kind != "recipe":
                 shared = self.pairs.cover(path, shared)
-                shared += self.pairs.separate(path)
+                shared += self.pairs.separate(path, first if path.traced else path)
 
     def _replay(self, path: Path) -> None:
         for case in self.recordings.held_cases(path.name):
@@ -185,12 +186,14 @@ class Survey:
         if not path.trains:
             return
         events = [i for i, choice in enumerate(self.choices) if choice.events and i not in self.table.idle]
-        slow = [index for index in events if path.traced and self.choices[index].slow_to_trace]
         apart = [index for index in events if self.choices[index].grade in ("coarse", "alone")]
-        self._each_once([index for index in events if index not in (*slow, *apart)], self.usual, path)
-        self._each_once(slow, max(with_options, key=len, default=self.usual), path)
+        together = [index for index in events if index not in apart]
+        slow = [index for index in events if path.traced and self.choices[index].slow_to_trace]
+        most_options = max(with_options, key=len, default=self.usual)
+        self._each_once([index for index in together if index not in slow], self.usual, path)
+        self._each_once([index for index in together if index in slow], most_options, path)
         for index in apart:
-            self._each_once([index], self.usual, path)
+            self._each_once([index], most_options if index in slow else self.usual, path)
 
     def _each_once(self, candidates: Sequence[int], beside: Row, path: Path) -> list[Row]:
         """Plays few rows that hold each of `candidates`, with `beside` where it fits, and returns them."""

@@ -110,9 +110,9 @@ def starts(stored: Recording) -> np.ndarray:
 
 
 def nudged(scenario: Scenario) -> Scenario:
-    """The same scenario with its gradients a few roundings off, as another CPU's arithmetic would be."""
+    """The same scenario with its gradients a few float32 roundings off, as another CPU's would be."""
     roundings = np.random.RandomState(7).choice([-4, -2, 2, 4], scenario.gradients.shape)
-    return replace(scenario, gradients=scenario.gradients * (1 + roundings * _FLOAT32))
+    return replace(scenario, gradients=scenario.gradients * (1 + roundings * _FLOAT32), gradient_dtype="")
 
 
 def unsteady_steps(stored: Recording, control: Recording) -> np.ndarray:

@@ -27,8 +27,8 @@ from .workers import Failed, Worker
 
 _MOST_WORKERS = 4
 """Each holds a framework in memory."""
-_WORTH_AN_IMPORT = 4
-"""The targets that must be waiting, for each worker already on them, before another starts."""
+_QUICK_TARGETS = 4
+"""So many targets are worth another worker's import. One is enough if its steps must be compiled."""
 _GROWTH = 900 * 2**20
 """Frameworks keep all that they have compiled, so a worker that has grown by this many bytes is replaced."""
 
@@ -54,11 +54,13 @@ def _memory(worker: Worker) -> int:
 
 
 def _backlog(host: Host) -> float:
-    """The targets that wait for each of a host's workers."""
+    """The targets that wait for each of a host's workers, in units of what is worth another import."""
     if not host.workers:
         return math.inf
-    waiting = 99 if host.many and not host.discovered else len(host.jobs)
-    return waiting / host.workers
+    # Until then, each worker that is starting will take one of the expected targets.
+    waiting = len(host.jobs) if host.discovered else len(host.jobs) + host.expected - host.workers
+    is_slow = any(framework.compiles for framework in host.frameworks)
+    return waiting / host.workers / (1 if is_slow else _QUICK_TARGETS)
 
 
 def _wait_for(threads: list[Future[None]]) -> None:
@@ -130,7 +132,7 @@ class WorkerPool:
     def _assign(self, env: dict[str, str]) -> tuple[Host, Worker] | None:
         with self.lock:
             host = max(self.hosts, key=_backlog, default=None)
-            if self.stopping or not host or _backlog(host) < _WORTH_AN_IMPORT:
+            if self.stopping or not host or _backlog(host) < 1:
                 return None
             if not host.workers and not host.discovered:
                 self.settings.progress(f"Loading {host.name}")

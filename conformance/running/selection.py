@@ -43,6 +43,10 @@ def frameworks() -> list[Framework]:
     return [*FRAMEWORKS, *added]
 
 
+_IN_A_GLOB = 99
+"""A guess at how many targets a glob matches."""
+
+
 @dataclass(frozen=True)
 class Job:
     """One target to measure."""
@@ -65,8 +69,8 @@ class Host:
     candidates: list[Framework] = field(default_factory=list)
     """The frameworks that a module's targets may belong to."""
     jobs: deque[Job] = field(default_factory=deque)
-    many: bool = False
-    """Whether a glob may match many targets here."""
+    expected: int = 0
+    """How many targets its frameworks and globs are likely to have, until they are discovered."""
     discovered: bool = False
     workers: int = 0
 
@@ -189,7 +193,7 @@ def plan(
             host = hosts.setdefault(source, Host(source, {}, candidates=for_own(installed)))
             if is_module_glob(pattern):
                 host.globs.append(pattern)
-                host.many = True
+                host.expected += _IN_A_GLOB
             elif not any(is_module_glob(other) and matches(pattern, other) for other in patterns):
                 host.jobs.append(Job(pattern, host.candidates, pattern))
         else:
@@ -198,7 +202,7 @@ def plan(
                 host = hosts.setdefault(framework.host, Host(framework.host, framework.env))
                 if framework not in host.frameworks:
                     host.frameworks.append(framework)
-                host.many |= "*" in pattern
+                host.expected += _IN_A_GLOB if "*" in pattern else 1
             if not any(f in installed for f in wanted):
                 problems.append(_not_installed(pattern, wanted, interpreter))
             else:
