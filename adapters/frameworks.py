@@ -41,7 +41,8 @@ def _on_tensorflow(prefix: str, module: str, needs: tuple[str, ...], install: st
 
 def _keras_on(backend: str, compiles: bool) -> Framework:
     needs, install, env = ("keras", backend), f"keras {backend}", {"KERAS_BACKEND": backend}
-    return Framework("keras", "keras.adapter", needs, install, f"keras on {backend}", env, compiles=compiles)
+    unused = ("tensorflow", "pandas", "matplotlib", "sklearn", "IPython")
+    return Framework("keras", "keras.adapter", needs, install, f"keras on {backend}", env, unused, compiles)
 
 
 FRAMEWORKS = [

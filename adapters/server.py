@@ -33,6 +33,8 @@ class Server:
         self.adapters: dict[tuple[str, str], Adapter] = {}
         self.opened: dict[str, tuple[Adapter, Any]] = {}
         self.readings = Readings(self.adapter)
+        self.unused: list[str] = []
+        """What the built-in targets' framework would import on its way, for nothing that is measured."""
         self.stage = ""
         self.last_run: Any = None
 
@@ -64,6 +66,8 @@ class Server:
             adapter = self.adapter(Framework(**framework))
             targets = adapter.targets()
         adapter.by_backend = True
+        if self.in_worker:
+            self.unused = framework["unused"]
         self.opened.update({name: (adapter, target) for name, target in targets.items()})
         return sorted(targets)
 
@@ -103,7 +107,7 @@ class Server:
     def build(self, name: str, scenario: dict[str, Any]) -> None:
         """Builds an open target as a scenario asks, and takes no step."""
         adapter, target = self.opened[name]
-        with compiling.quickly():
+        with _hidden(self.unused), compiling.quickly():
             adapter.start(target, Scenario(**scenario))
 
     def play(self, name: str, scenario: dict[str, Any], again: bool = False) -> dict[str, Any]:
@@ -113,7 +117,7 @@ class Server:
         random.seed(asked.seed)
         np.random.seed(asked.seed)
         run, self.last_run = self.last_run, None
-        with compiling.quickly():
+        with _hidden(self.unused), compiling.quickly():
             if not (again and isinstance(run, Run) and run.restart(asked)):
                 run = adapter.start(target, asked)
             self.last_run = run

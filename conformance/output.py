@@ -21,8 +21,10 @@ def prepare(folder: Path) -> None:
 
 
 def warm() -> None:
-    """Imports what rendering needs, so that a core with nothing to measure can do it early."""
-    from optconform.reports import html  # noqa: F401
+    """Gets the report's templates ready, so that a core with nothing to measure can do it early."""
+    from optconform.reports.html import pages
+
+    pages.compile_templates()
 
 
 def save(contents: Mapping[Path, bytes]) -> None:

@@ -23,22 +23,11 @@ USUAL = {
     *("average_not_written_at_the_end", "complex_square_without_conjugate", "schedule_read_a_step_early"),
 }
 """The cases of the usual test run. The others are slow tests."""
-UNSEEN = {
-    "moments_take_the_gradients_dtype": "No case has gradients of another dtype than their parameters.",
-}
-VAGUE = {
-    "kernels_not_decayed": "It names the kernels, but not the weight decay.",
-    "missing_gradient_is_zero": "The class ignores a closure, so its gradients are missing there too.",
-    "clips_only_eagerly": "It names the clipping, but only a later item names the path.",
-}
-"""The faults that fail the gate, but whose first cause is only a part of the truth."""
 
 
 def cases(kind):
     for name, case in CASES.items():
         marks = [] if name in USUAL else [pytest.mark.slow]
-        if name in UNSEEN:
-            marks.append(pytest.mark.xfail(reason=UNSEEN[name]))
         if case.kind == kind:
             yield pytest.param(name, marks=marks)
 
@@ -94,8 +83,6 @@ def verdict(cli, tmp_path_factory, request):
 def test_a_fault_fails_the_gate_with_its_true_cause_first(verdict, name):
     failure = verdict(name)
     assert failure
-    if name in VAGUE:
-        pytest.xfail(VAGUE[name])
     first = failure.splitlines()[0].partition(": ")[2]
     assert [words for words in CASES[name].cause if not re.search(words, first, re.IGNORECASE)] == [], failure
 

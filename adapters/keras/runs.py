@@ -291,7 +291,7 @@ class JaxRun(KerasRun):
             variable.assign(value)
 
 
-class TorchRun(KerasRun):
+class TorchBackendRun(KerasRun):
     """Keras's own foreach code for torch."""
 
     def read(self) -> list[np.ndarray]:
@@ -304,4 +304,4 @@ class TorchRun(KerasRun):
         self.altered = self.altered or not all(now.equal(then) for now, then in given)
 
 
-RUNS = {"tensorflow": TensorFlowRun, "jax": JaxRun, "torch": TorchRun}
+RUNS = {"tensorflow": TensorFlowRun, "jax": JaxRun, "torch": TorchBackendRun}

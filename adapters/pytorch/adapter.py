@@ -20,7 +20,7 @@ from .runs import ADD_GROUP, CUDA_PATHS, PATHS, TorchRun
 _schedulers = torch.optim.lr_scheduler
 
 
-class Descent(torch.optim.Optimizer):
+class TorchDescent(torch.optim.Optimizer):
     def __init__(self, params: Any, lr: float = 1.0) -> None:
         super().__init__(params, {"lr": lr})
 
@@ -71,28 +71,7 @@ class TorchAdapter(Adapter):
 
     def describe(self, target: Any) -> Info:
         if isinstance(target, Factory):
-            ranks = list(getattr(target, "ranks", STAND_IN_RANKS))
-            size = sum(map(math.prod, model_shapes(2, ranks)))
-            blank = Scenario(np.zeros(size), np.zeros((1, size)), model_shapes(2, ranks))
-            run = TorchRun(target, blank)
-            groups = [group["params"] for group in run.optimizer.param_groups]
-            hooks = [
-                getattr(run.optimizer, f"_optimizer_step_{when}_hooks", None) for when in ("pre", "post")
-            ]
-            return Info(
-                "recipe",
-                "torch",
-                {name: max(values) for name, values in run.settings().items()},
-                self.paths({}),
-                ["state_dict"],
-                rate="lr",
-                ranks=ranks,
-                events=["backward", "refill"],
-                stepped=run.scheduler is not None,
-                extras=["a step hook"] * any(hooks)
-                + ["a group that has no tensor of the stand-in model"] * (not all(groups)),
-                adaptive=isinstance(run.scheduler, _schedulers.ReduceLROnPlateau),
-            )
+            return self.describe_recipe(target)
         if schedulers.is_scheduler(target):
             return schedulers.describe(target)
         options = signatures.options(target, skip=1)
@@ -122,6 +101,30 @@ class TorchAdapter(Adapter):
             inner=conventions.inner_options(target),
         )
 
+    def describe_recipe(self, recipe: Factory) -> Info:
+        ranks = list(getattr(recipe, "ranks", STAND_IN_RANKS))
+        shapes = model_shapes(2, ranks)
+        size = sum(map(math.prod, shapes))
+        run = TorchRun(recipe, Scenario(np.zeros(size), np.zeros((1, size)), shapes))
+        extras = []
+        if any(getattr(run.optimizer, f"_optimizer_step_{when}_hooks", None) for when in ("pre", "post")):
+            extras.append("a step hook")
+        if not all(group["params"] for group in run.optimizer.param_groups):
+            extras.append("a group that has no tensor of the stand-in model")
+        return Info(
+            "recipe",
+            "torch",
+            {name: max(values) for name, values in run.settings().items()},
+            self.paths({}),
+            ["state_dict"],
+            rate="lr",
+            ranks=ranks,
+            events=["backward", "refill"],
+            stepped=run.scheduler is not None,
+            extras=extras,
+            adaptive=isinstance(run.scheduler, _schedulers.ReduceLROnPlateau),
+        )
+
     def paths(self, options: dict[str, Any]) -> list[Path]:
         return [
             Path(
@@ -140,7 +143,7 @@ class TorchAdapter(Adapter):
         return (schedulers.SchedulerRun if schedulers.is_scheduler(target) else TorchRun)(target, scenario)
 
     def control(self) -> Any:
-        return Descent
+        return TorchDescent
 
 
 ADAPTER = TorchAdapter

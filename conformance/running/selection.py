@@ -20,6 +20,8 @@ from .environment import Interpreter
 from .workers import Channel, Failed
 
 EVERYTHING = "*"
+_IN_A_GLOB = 99
+"""A guess at how many targets a glob matches."""
 _EXAMPLES = (
     "\"python train.py\", torch.optim.SGD, 'tf.keras.*', 'timm.optim:*', "
     "train.py:make_optimizer or path/to/sgd.m"
@@ -41,10 +43,6 @@ def frameworks() -> list[Framework]:
         package = entry.name.partition(".")[0]
         added.append(Framework(entry.name, spec.origin, (package,), package, entry.name))
     return [*FRAMEWORKS, *added]
-
-
-_IN_A_GLOB = 99
-"""A guess at how many targets a glob matches."""
 
 
 @dataclass(frozen=True)

@@ -53,3 +53,9 @@ environment.filters |= {
 def render(template: str, **values: Any) -> str:
     """Returns the text of a page in `templates/`."""
     return printable(environment.get_template(template).render(values))
+
+
+def compile_templates() -> None:
+    """Compiles every page and part ahead of `render`."""
+    for name in environment.list_templates(extensions=["html"]):
+        environment.get_template(name)
