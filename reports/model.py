@@ -26,7 +26,9 @@ class Coverage(Struct, frozen=True, omit_defaults=True):
     options: Index = 0
     """How many options were seen to have an effect."""
     pairs: Index = 0
-    """How many pairs of option values and events occur in a recording."""
+    """How many pairs of option values and events occur in a recording, on a path that people train on."""
+    pairs_left: Index = 0
+    """How many more such pairs the target would accept there."""
     missed: dict[str, str] = {}
     """Each option or event that could not be exercised, with the reason."""
     ignored: list[str] = []

@@ -138,7 +138,7 @@ def test_a_pass_says_what_it_covered_and_what_it_did_not(project):
     project.release({"momentum=0.9": "momentum=0.9, bonus=0.0, hook=None"})
     project("check", "--update")
     printed = project("check")
-    assert re.search(r"Compared \d+ recorded runs .* 2 options and \d+ pairs", printed)
+    assert re.search(r"Compared \d+ recorded runs .* 2 options, and \d+ combinations", printed)
     assert "Options that could not be exercised: `bonus`, `hook`" in printed
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from optconform.adapters import paths
 from optconform.probing.judge import SEPARATION
@@ -62,7 +63,19 @@ def agreements(findings: Sequence[Finding], recordings: Mapping[str, Recording])
         )
 
 
-def plainness(finding: Finding) -> tuple[bool, bool, int, tuple[int, str]]:
-    """A key by which the best example comes first: a named answer, in float32, with little else going on."""
-    settings = len(finding.case.options) + len(finding.case.events) + bool(finding.case.name)
-    return finding.kind == "recording", finding.dtype != "float32", settings, paths.order(finding.path)
+class Plainness(NamedTuple):
+    """Sorts the best example first: a named answer, in float32, with little else going on."""
+
+    is_recording: bool
+    has_unusual_dtype: bool
+    settings: int
+    path_order: tuple[int, str]
+
+
+def plainness(finding: Finding) -> Plainness:
+    """How good an example a finding is. Less is better."""
+    case = finding.case
+    settings = len(case.options) + len(case.events) + (1 if case.name else 0)
+    return Plainness(
+        finding.kind == "recording", finding.dtype != "float32", settings, paths.order(finding.path)
+    )

@@ -74,9 +74,15 @@ def bisect(
     tell(f"{package} {versions[0]}: measured as the baseline")
     comparisons: dict[str, Comparison] = {}
 
+    def compared(version: str) -> Comparison:
+        comparison = compare(baseline, measured(version, baseline))
+        if comparison.uncompared and not comparison.failures:
+            raise CannotMeasure(comparison.uncompared[0])
+        return comparison
+
     def has_changed(version: str) -> bool | None:
         try:
-            comparisons[version] = compare(baseline, measured(version, baseline))
+            comparisons[version] = compared(version)
         except CannotMeasure as error:
             tell(f"{package} {version}: skipped. {' '.join(str(error).split())}")
             return None

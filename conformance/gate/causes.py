@@ -159,12 +159,13 @@ def _most_telling_first(evidence: Sequence[Change]) -> list[Change]:
     """By size, but among the largest the plainest leads: it says best when the change shows."""
     largest = max((change.size for change in evidence), default=0)
 
-    def rank(change: Change) -> tuple[object, ...]:
-        finding, is_smaller = change.finding, change.size < largest / 10
-        is_busy = finding.case.name == "all-options"
-        return is_smaller, finding.dtype != "float32", is_busy, -change.size, plainness(finding)
-
-    return sorted(evidence, key=rank)
+    # Each sort keeps the order of the one before it among equals, so the last matters most.
+    ranked = sorted(evidence, key=lambda change: plainness(change.finding))
+    ranked.sort(key=lambda change: -change.size)
+    ranked.sort(key=lambda change: change.finding.case.name == "all-options")  # it names no one option
+    ranked.sort(key=lambda change: change.finding.dtype != "float32")
+    ranked.sort(key=lambda change: change.size < largest / 10)
+    return ranked
 
 
 def _is_named(change: Change) -> bool:

@@ -173,9 +173,9 @@ def _failures(
         finding = change.finding
         if finding.target not in targets:
             return "the target is gone"
-        return (
-            "" if (finding.target, finding.path) in comparer.places else f"the path `{finding.path}` is gone"
-        )
+        if (finding.target, finding.path) not in comparer.places:
+            return f"the path `{finding.path}` is gone"
+        return ""
 
     by_absence = summary.grouped(changes, absence)
     found = causes.group(by_absence.pop("", []), sides, waiver)

@@ -80,11 +80,9 @@ def effect_of(gap: Gap | None, follows_a_rule: bool = False) -> tuple[str, float
         return "parameters become NaN or infinite", math.inf
     if not follows_a_rule and len(set(gap.observed_curve)) == 1 < len(set(gap.expected_curve)):
         return "parameters do not move", FROZEN
-    return (
-        (f"updates differ by up to {phrases.percentage(gap.share)}", gap.share)
-        if gap.share
-        else ("updates differ", 0.0)
-    )
+    if not gap.share:
+        return "updates differ", 0.0
+    return f"updates differ by up to {phrases.percentage(gap.share)}", gap.share
 
 
 def between(old: Recording, new: Recording, bounds: float = 1) -> Difference | None:
@@ -156,7 +154,5 @@ def _effect(fit: Fit, before: np.ndarray, is_rate: bool) -> tuple[str, float]:
         return f"{plural} go the opposite way", size
     if scale > 2:
         return f"{plural} are up to {float(f'{scale:.2g}'):,.7g} times as large", size
-    return (
-        f"{plural} are up to {phrases.percentage(abs(scale - 1))} {'larger' if scale > 1 else 'smaller'}",
-        size,
-    )
+    direction = "larger" if scale > 1 else "smaller"
+    return f"{plural} are up to {phrases.percentage(abs(scale - 1))} {direction}", size

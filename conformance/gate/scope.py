@@ -17,17 +17,18 @@ def covered(compared: Sequence[Finding], new: Results) -> str:
         return ""
     runs = sum(finding.kind == "recording" for finding in compared)
     others = summary.count(len(compared) - runs, "other measurement")
-    parts = [f"Compared {summary.count(runs, 'recorded run')} and {others}"]
-    names = sorted({finding.path for finding in compared}, key=paths.order)
-    parts.append(f"on the {'path' if len(names) == 1 else 'paths'} {summary.few(names, _MOST)}")
+    where = paths.when({finding.path for finding in compared})
+    sentence = f"Compared {summary.count(runs, 'recorded run')} and {others}, {where}."
     # The figures are those of the new run, so they hold only for a target whose every recording was compared.
     played = {finding.key for finding in new.findings if finding.recording} - {f.key for f in compared}
     whole = {finding.target for finding in compared} - {key.target for key in played}
     coverages = [new.targets[name].coverage for name in whole if name in new.targets]
     if options := sum(coverage.options for coverage in coverages):
-        pairs = summary.count(sum(coverage.pairs for coverage in coverages), "pair")
-        parts.append(f"with {summary.count(options, 'option')} and {pairs} of option values and events")
-    return ", ".join(parts) + "."
+        pairs = summary.count(sum(coverage.pairs for coverage in coverages), "combination")
+        sentence += (
+            f" They exercise {summary.count(options, 'option')}, and {pairs} of two settings or events."
+        )
+    return sentence
 
 
 def not_covered(compared: Sequence[Finding], notices: Sequence[Change], new: Results) -> Iterator[str]:
@@ -43,6 +44,11 @@ def not_covered(compared: Sequence[Finding], notices: Sequence[Change], new: Res
     if missed:
         names = [f"`{option}`" if len(known) == 1 else f"`{option}` of {name}" for name, option in missed]
         yield f"Options that could not be exercised: {summary.few(names, _MOST)}."
+    if pairs_left := sum(target.coverage.pairs_left for target in known.values()):
+        yield (
+            f"{summary.count(pairs_left, 'rarer combination')} of two settings or events, "
+            "on the paths that people train on."
+        )
     one_sided = [change for change in notices if change.kind == "not-comparable"]
     if cases := sum(change.finding.kind == "recording" for change in one_sided):
         yield f"{summary.count(cases, 'recorded run')} that the newer run did not play."

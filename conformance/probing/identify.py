@@ -128,9 +128,9 @@ class Identification:
         """Notes each probe's answers, and then what they all show of the step's inputs and arithmetic."""
         played: list[tuple[Observation, Trial | None]] = []
         for probe in wanted:
-            if not applies(probe, self.member.setup) or not reaches(
-                probe, self.subject, self.path, self.dtype
-            ):
+            if not applies(probe, self.member.setup):
+                continue
+            if not reaches(probe, self.subject, self.path, self.dtype):
                 continue
             observation = self._observe(prepare(self.member.setup, probe, self.path, self.dtype))
             fits = False

@@ -151,9 +151,8 @@ class Trial:
     def _best(candidates: Sequence[tuple[Answers, Fit]]) -> Fit:
         """One that fits or, failing that, the one that holds out longest."""
         fits = [fit for _, fit in candidates]
-        return next((fit for fit in fits if fit.fits), None) or min(
-            fits, key=lambda fit: (-fit.step, fit.margin)
-        )
+        fitting = [fit for fit in fits if fit.fits]
+        return fitting[0] if fitting else min(fits, key=lambda fit: (-fit.step, fit.margin))
 
     def open_answers(self, trait: str) -> list[str]:
         """The answers to a trait that fit."""

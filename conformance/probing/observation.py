@@ -58,7 +58,10 @@ class Observation:
             named = [np.bincount(rows, minlength=height) for rows in scenario.rows[: self.steps]]
             counts = np.ones(self.observed.shape)
             counts[:, : height * width] = np.repeat(named, width, axis=1)
-            events |= {"repeats": counts} if counts.all() else {"absent": counts == 0}
+            if counts.all():
+                events["repeats"] = counts
+            else:
+                events["absent"] = counts == 0
         if scenario.resume:
             events["restored"] = scenario.resume_step
         if scenario.scheduled:

@@ -1,7 +1,7 @@
 """Which of a target's options plays which part in a rule. Names only suggest; a trajectory decides."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,34 +63,45 @@ def guesses(info: Info, is_own: bool) -> list[Binding]:
     options = {k: v for k, v in info.options.items() if k != info.rate and not (k == "decay" and v is None)}
     named, guessed = [], []
     for family in FAMILIES.values():
-        names = {}
-        for role in (*family.roles, "weight_decay", "maximize"):
-            if name := next((alias for alias in ALIASES[role] if alias in options), None):
-                names[role] = name
-        usual = [role for role in family.roles if role not in (*OFF, "initial", "momentum_decay")]
-        lacking = [role for role in _ESSENTIAL.get(family.name, usual) if role not in names]
-        if family.name == "adagrad" and not names.keys() & {"eps", "initial"}:
-            lacking = ["eps"]
+        names = _named_roles((*family.roles, "weight_decay", "maximize"), options)
+        lacking = _lacking_roles(family, names)
         if not lacking:
             named.append(Binding(family, names))
         elif is_own:
-            known = {alias for role in ALIASES if role != "rho" for alias in ALIASES[role]} | {
-                *names.values()
-            }
-            spare = [
-                k for k, v in options.items() if k not in known and (type(v) in (int, float) or v == REQUIRED)
-            ]
-            for order in itertools.islice(itertools.permutations(spare, len(lacking)), _MOST_GUESSES):
+            orders = itertools.permutations(_spare_numbers(options, names), len(lacking))
+            for order in itertools.islice(orders, _MOST_GUESSES):
                 guessed.append(Binding(family, {**names, **dict(zip(lacking, order, strict=True))}))
     return sorted(named, key=lambda binding: -len(binding.names)) + guessed
 
 
+def _named_roles(roles: Iterable[str], options: Collection[str]) -> dict[str, str]:
+    """For each of these roles, the option that has one of its usual names."""
+    names = {}
+    for role in roles:
+        if name := next((alias for alias in ALIASES[role] if alias in options), None):
+            names[role] = name
+    return names
+
+
+def _lacking_roles(family: Family, names: Mapping[str, str]) -> list[str]:
+    """The roles that the family cannot do without, and that no option is named for."""
+    if family.name == "adagrad" and not names.keys() & {"eps", "initial"}:
+        return ["eps"]
+    usual = [role for role in family.roles if role not in (*OFF, "initial", "momentum_decay")]
+    return [role for role in _ESSENTIAL.get(family.name, usual) if role not in names]
+
+
+def _spare_numbers(options: Mapping[str, Any], names: Mapping[str, str]) -> list[str]:
+    """The options that take a number, and whose names suggest no role. Those of ρ may mean anything."""
+    taken = {alias for role in ALIASES if role != "rho" for alias in ALIASES[role]}.union(names.values())
+    numbers = [
+        name for name, default in options.items() if type(default) in (int, float) or default == REQUIRED
+    ]
+    return [name for name in numbers if name not in taken]
+
+
 def plain_sgd(info: Info) -> Binding | None:
     """The binding for SGD whose momentum cannot be set, if this target has no option of that name."""
-    names = {
-        role: alias
-        for role in ("nesterov", "weight_decay")
-        for alias in ALIASES[role]
-        if alias in info.options
-    }
-    return None if "momentum" in info.options else Binding(FAMILIES["sgd"], names)
+    if "momentum" in info.options:
+        return None
+    return Binding(FAMILIES["sgd"], _named_roles(("nesterov", "weight_decay"), info.options))

@@ -145,7 +145,8 @@ def _bind(info: Info, shape: str) -> tuple[dict[str, Any], dict[str, Any]] | Non
             given[name], arguments[role] = _SPELLINGS.get(name, _ROLES[role]), _ROLES[role]
     if shape == "piecewise":
         arguments["gamma"] = _ROLES["gamma"]
-        given |= {"values": _SPELLINGS["values"]} if "values" in info.options else {}
+        if "values" in info.options:
+            given["values"] = _SPELLINGS["values"]
     complete = all(name in given for name, default in info.options.items() if default == REQUIRED)
     usable = essential.keys() <= arguments.keys() and (shape != "warm-up" or "start" in arguments)
     return (given, arguments) if complete and usable else None

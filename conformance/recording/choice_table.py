@@ -92,7 +92,7 @@ class ChoiceTable:
                 if played.failure and not played.failure.fatal:
                     row, refusal = smaller, played
         self.conflicts[path.name].append(row)
-        self.recordings.keep_refusal(self.case(row), path.name, refusal)
+        self.recordings.keep(self.case(row), path.name, refusal)
         # Other values of the same options are likely refused too. Asking is quicker than narrowing again.
         for alike in self._with_other_values(row):
             if attempt(self.case(alike), path.name).failure:

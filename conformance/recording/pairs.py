@@ -1,17 +1,26 @@
 """Plays every pair of choices on a path, and then enough cases to tell the pairs apart."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from optconform.adapters.scenario import Path
 from optconform.reports.findings import Case
 
 from . import tolerance
+from .cases import Choice
 from .choice_table import ChoiceTable
 from .covering import Covering, Row
 
 _MOST_BLANKS = 12
 """After this many cases in which no fault could show, a path's other pairs count as not covered."""
+
+
+def _is_worth_pairing(one: Choice, other: Choice) -> bool:
+    grades = {one.grade, other.grade}
+    if one.factor == other.factor or "alone" in grades or grades == {"coarse"}:
+        return False
+    # A default is paired only with what most training has.
+    return "default" not in grades or "ordinary" in grades
 
 
 class Pairs:
@@ -83,6 +92,21 @@ class Pairs:
         choice = self.choices[index]
         return choice.grade == "ordinary" or (choice.grade == "edge" and bool(choice.events))
 
+    def count(self, path: Path, without_effect: Collection[str]) -> tuple[int, int]:
+        """How many pairs a path's cases show, and how many more the target would take there."""
+        shown = {pair for case in self.table.telling_cases(path) for pair in self.shown_by(case)}
+        counted = [
+            index
+            for index, choice in enumerate(self.choices)
+            if choice.factor not in without_effect
+            and choice.grade != "default"
+            and index not in self.table.idle
+        ]
+        covering = self.table.covering(path)
+        pairs = set(self._pairs(counted))
+        left = [pair for pair in pairs - shown if covering.allows(covering.completed(pair))]
+        return len(pairs & shown), len(left)
+
     def shown_by(self, case: Case) -> Iterator[Row]:
         """The pairs in which a fault would show in this case."""
         row = self.table.row_of(case)
@@ -97,14 +121,9 @@ class Pairs:
 
     def _pairs(self, row: Iterable[int]) -> Iterator[Row]:
         """The pairs among these choices that are worth covering."""
-        for pair in itertools.combinations(sorted(row), 2):
-            one, other = (self.choices[index] for index in pair)
-            grades = {one.grade, other.grade}
-            is_default_of_no_interest = "default" in grades and "ordinary" not in grades
-            is_too_coarse = one.grade == other.grade == "coarse"
-            is_left_out = "alone" in grades or is_default_of_no_interest or is_too_coarse
-            if one.factor != other.factor and not is_left_out:
-                yield frozenset(pair)
+        for one, other in itertools.combinations(sorted(row), 2):
+            if _is_worth_pairing(self.choices[one], self.choices[other]):
+                yield frozenset((one, other))
 
     def _blinding_edges(self, row: Row) -> Row:
         """The edge values that together leave a row nothing to show, as ε = 0 does beside a zero gradient."""

@@ -42,8 +42,8 @@ class Recordings:
             self.kept[key] = case
         return played
 
-    def keep_refusal(self, case: Case, path: str, played: Played) -> None:
-        """Keeps a case that the target refuses, so that the results say why."""
+    def keep(self, case: Case, path: str, played: Played) -> None:
+        """Keeps a case even if the target refuses it, so that the results say why."""
         self.played[path, case] = played
         self.kept[path, case] = case
 

@@ -74,6 +74,10 @@ class Worker:
         self.process: subprocess.Popen[bytes] | None = None
         self.closed, self.lock = False, threading.Lock()
         self.log: deque[bytes] = deque(maxlen=4)
+        self.drain = threading.Thread()
+        """Reads what the running process prints."""
+        self.sweeper = threading.Thread()
+        """Waits for that process to end."""
 
     def __enter__(self) -> "Worker":
         return self
