@@ -78,7 +78,7 @@ class OptionEffects:
         return row, played
 
     def _try_loop(self, index: int, row: Row, played: Played) -> None:
-        """Tries a way to hand over gradients. A target that ignores it, as some do a closure, stands still."""
+        """Tries a way to hand over gradients. A target may ignore it, as some do a closure."""
         if played.recording and not tolerance.is_telling(played.recording):
             self.table.idle.add(index)
         # Weight decay copies the gradient, and so hides state that is the gradient itself.
