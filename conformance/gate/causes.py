@@ -33,15 +33,15 @@ _ORDERS_OF_SIZE = (ROUNDING, 1e-4, 1e-2, 1)
 _LARGE_ENOUGH = 0.01
 """One change can explain another of a hundred times its size, as inputs differ from case to case."""
 _SHOWS_WITH = {
-    "momentum-rule": {"momentum", "varying-rate", "group"},
+    "momentum-rule": {"momentum", "varying-rate", "group", "own-groups"},
     "nesterov": {"nesterov", "momentum"},
     "dampening": {"dampening", "momentum"},
     "amsgrad": {"amsgrad", "beta2"},
     "weight-decay": {"weight_decay"},
-    "epsilon": {"eps", "momentum"},
+    "epsilon": {"eps", "momentum", "beta2", "rho"},
     "epsilon-with-momentum": {"eps", "momentum"},
     "zero-rate": {"varying-rate", "momentum"},
-    "zero-momentum": {"varying", "momentum"},
+    "zero-momentum": {"varying", "changing-options", "momentum"},
     "no-gradient": {"no-gradient", "momentum", "weight_decay"},
     "step-count": {"no-gradient"},
     "sparse-rows": {"sparse", "momentum"},
@@ -51,7 +51,6 @@ _SHOWS_WITH = {
     "restore": {"resume", "momentum"},
     "schedule-start": {"varying-rate"},
     "initial-accumulator": {"initial"},
-    "inputs": {"nesterov", "momentum"},
 }
 """The roles and events under which a trait's answer shows in a recording."""
 _ALWAYS_SHOWS = ("", "no-momentum", "no-initial")
@@ -137,6 +136,8 @@ def _of_target(
             is_general = all(term.test == "unset" for term in cluster.terms)
             if lead.changes[0].finding.kind == "default" and (is_general or not lead.effect):
                 lead.effect, lead.size, lead.when = found.effect, found.size, "" if is_general else found.when
+            elif lead.changes[0].finding.kind == "inputs":
+                lead.when = lead.when or found.when
 
     for change in _most_telling_first(evidence):
         home = max((g for g in groups if _accounts_for(g, change)), key=lambda g: g.size, default=None)
@@ -169,11 +170,14 @@ def _most_telling_first(evidence: Sequence[Change]) -> list[Change]:
 
 
 def _is_named(change: Change) -> bool:
-    """Whether it is about a default, or a named answer that has become another."""
+    """Whether it is about a default, or a named answer that has become another.
+
+    The look-ahead follows from other answers, so it is only evidence.
+    """
     finding = change.finding
     if finding.kind == "default":
         return True
-    if finding.kind in ("recording", "confirmation", "family", LAW) or change.kind != "changed":
+    if finding.kind in ("recording", "confirmation", "family", "look-ahead", LAW) or change.kind != "changed":
         return False
     return all(side.status == "identified" for side in (change.old, change.new) if side)
 
@@ -250,6 +254,8 @@ def _names(lead: _Group, cluster: Cluster, found: _Group, roles: dict[str, str])
         return _shows_default(first, cluster)
     if example.kind != "changed" or not _is_present(lead, example):
         return False
+    if first.finding.kind == "inputs":
+        return not found.size  # the steps themselves are as they were
     if lead.size < _LARGE_ENOUGH * min(found.size, 1):
         return False
     shows_with = _SHOWS_WITH.get(first.finding.kind, set())

@@ -1,80 +1,63 @@
-"""Finds the option, pair or event that some recordings have in common and the unchanged ones lack."""
+"""Finds the options and events that the changed recordings have in common, and the unchanged ones lack.
+
+An explanation is a few conditions, such that each changed case meets one. The likeliest is taken. A cost here
+is the negative logarithm of a probability, so costs add up. An explanation pays for each condition and term
+that it has, and for each unchanged case that meets a condition, where another option must have hidden the
+fault.
+"""
 
 import itertools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from optconform.recording import tolerance
 from optconform.reports.changes import Change
 from optconform.reports.findings import Case, Finding, Recording
 
 from .agreement import plainness
+from .terms import Condition, Term, terms_of
 
-_MISS = 0.35
-"""What an unchanged case counts against a condition that it meets. A changed one counts 1 for it. It is less,
-because another option may hide a fault."""
-_PLAIN_MISS = 1.5
-"""The same for a case with at most `_PLAIN` options and events, in which little could hide one."""
-_PLAIN = 4
-_COSTS = {"on": 0.3, "event": 0.3, "is": 0.32, "event-is": 0.32, "off": 1.6, "unset": 2.5}
-"""What each term of a condition must earn, so that the simplest that fits is taken. What a case
-lacks must earn more, because a condition that is too narrow tells affected users that they are safe."""
-_SUSPECT = 2
-"""What an event counts for if its probe, and no other, has changed too."""
+_CONDITION_COST = 6.0
+"""Most releases change one thing."""
+_TERM_COSTS = {"on": 0.0, "event": 0.0, "kind": 0.2, "event-is": 0.2, "is": 0.5, "off": 4.0, "unset": 5.0}
+"""On top of the cost of choosing its option or event. What a case lacks is seldom what a fault needs."""
+_SUSPECT_COST = 1.0
+"""The cost of choosing an event whose own probe or law has changed too."""
+_SHOWN, _HIDDEN = 3, 1
+"""The Beta prior on how often a fault shows where its condition is met: three times in four."""
+_PLAIN, _PLAIN_WEIGHT = 4, 2
+"""A case of so few options and events has little to hide a fault, so it counts double if it is unchanged."""
+_RIVAL = 0.7
+"""A condition that is at least half as likely as the best is named beside it."""
+_UNEXPLAINED_COSTS = (0.5, 2.0, 8.0)
+"""Guesses at what a case costs that is left to a later condition. The best condition for each is tried."""
+_MOST_CONDITIONS = 4
 _APART = 10
 """Changes that are this many times as large as all the others may have a cause of their own."""
-_MOST_CLUSTERS = 6
-_LONG = 100
-_SETTING_OPTIONS = ("group-all", "varying-all")
-_TIE = 0.1
-"""A condition that the same changed cases meet is a rival if it scores at most this much less."""
 
-
-class Term(NamedTuple):
-    """A fact about a case: an option is `on`, `off`, `unset` or has a value, or an event occurs."""
-
-    test: Literal["on", "off", "unset", "is", "event", "event-is"]
-    name: str
-    value: str = ""
+Cases = int
+"""A set of cases, as the bits of an integer. The lowest bit is the plainest case."""
 
 
 @dataclass(frozen=True)
 class Cluster:
     """Changed recordings that meet one condition."""
 
-    terms: tuple[Term, ...]
+    terms: Condition
     changes: list[Change]
     is_everywhere: bool = True
     """False if the same condition leaves some path unchanged."""
-    rivals: tuple[tuple[Term, ...], ...] = ()
-    """The other conditions that the same cases meet, as when only one case changed."""
+    rivals: tuple[Condition, ...] = ()
+    """The other conditions that fit about as well, as when only one case changed."""
     is_rest: bool = False
     """Whether these are only what is left over, with no condition in common."""
 
 
-def terms_of(case: Case, on_by_default: dict[str, bool]) -> frozenset[Term]:
-    """Everything that a condition could say of a case."""
-    terms = set()
-    # An option that one group has, or that changes during the run, is on too.
-    set_later = {name: True for event in _SETTING_OPTIONS for name, _ in case.events.get(event, [])}
-    given = {name: bool(value) for name, value in case.options.items()}
-    for name, is_on in (on_by_default | given | set_later).items():
-        terms.add(Term("on" if is_on else "off", name))
-        terms.add(Term("is", name, repr(case.options[name])) if name in case.options else Term("unset", name))
-    for name, value in case.events.items():
-        if name != "steps":
-            terms |= {Term("event", name), Term("event-is", name, repr(value))}
-        elif isinstance(value, int) and value > _LONG:
-            terms.add(Term("event", name))
-    return frozenset(terms)
-
-
 class Locator:
-    """Splits the changed recordings of one target into clusters, the largest change first."""
+    """Splits the changed recordings of one target into clusters."""
 
     def __init__(
         self,
@@ -84,104 +67,151 @@ class Locator:
         on_by_default: dict[str, bool],
         suspects: Collection[str] = (),
     ) -> None:
-        self.changes, self.suspects = changes, {Term("event", name) for name in suspects}
-        findings = [*(change.finding for change in changes), *unchanged]
-        self.terms = [terms_of(finding.case, on_by_default) for finding in findings]
-        self.resolutions = [tolerance.resolution(recordings[finding.recording]) for finding in unchanged]
-        # A set of findings is the bits of an integer: the changed ones first, then the unchanged.
-        self.having: dict[Term, int] = defaultdict(int)
-        self.on_path: dict[str, int] = defaultdict(int)
-        sizes = [len(finding.case.options) + len(finding.case.events) for finding in findings]
-        self.plain = _bits([index for index, size in enumerate(sizes) if size <= _PLAIN])
-        for index, finding in enumerate(findings):
-            self.on_path[finding.path] |= 1 << index
-            for term in self.terms[index]:
-                self.having[term] |= 1 << index
+        self.changes, self.suspects = changes, suspects
+        self.unchanged = [(f, tolerance.resolution(recordings[f.recording])) for f in unchanged]
+        """Each with the smallest change that it would have shown."""
+        findings = sorted([*(change.finding for change in changes), *unchanged], key=plainness)
+        cases = sorted(dict.fromkeys(finding.case for finding in findings), key=_settings)
+        self.bits = {case: 1 << index for index, case in enumerate(cases)}
+        self.terms = {self.bits[case]: terms_of(case, on_by_default) for case in cases}
+        self.plain = sum(bit for case, bit in self.bits.items() if _settings(case) <= _PLAIN)
+        self.having: dict[Term, Cases] = defaultdict(int)
+        for bit, terms in self.terms.items():
+            for term in terms:
+                self.having[term] |= bit
+        self.cost_of_choosing = math.log(1 + len(_subjects(tuple(self.having))))
 
     def clusters(self) -> Iterator[Cluster]:
-        left = set(range(len(self.changes)))
-        for _ in range(_MOST_CLUSTERS):
-            if not left:
-                return
-            cluster, members = self._outsized(left) or self._best(left, ())
-            yield cluster
-            left -= members
+        """Every change is in one of them."""
+        left = list(self.changes)
+        while outsized := self._outsized(left):
+            yield outsized
+            left = self._outside(outsized.terms, left)
+        changed, unchanged = self._cases(left), self._unchanged_beside(left)
+        for condition in self._explanation(changed, unchanged, _MOST_CONDITIONS)[1]:
+            yield self._cluster(condition, left, self._cases(left), unchanged)
+            left = self._outside(condition, left)
         if left:
-            yield Cluster((), [self.changes[index] for index in sorted(left)], is_rest=True)
+            yield Cluster((), left, is_rest=True)
 
-    def _outsized(self, left: set[int]) -> tuple[Cluster, set[int]] | None:
+    def _outsized(self, left: Sequence[Change]) -> Cluster | None:
         """The cluster of the largest changes, if they stand apart and one condition accounts for them."""
-        ranked = sorted(left, key=lambda index: -self.changes[index].size)
+        ranked = sorted(left, key=lambda change: -change.size)
         for count in range(1, len(ranked)):
-            above, below = (self.changes[index].size for index in ranked[count - 1 : count + 1])
+            larger, above, below = ranked[:count], ranked[count - 1].size, ranked[count].size
             # Where an option is 0, any change of a formula can grow without bound.
-            is_everyday = any(all(self.changes[i].finding.case.options.values()) for i in ranked[:count])
-            if above > _APART * below and is_everyday and (count >= 3 or math.isinf(above) or not below):
-                cluster, members = self._best(set(ranked[:count]), ranked[count:])
-                if cluster.terms and len(cluster.rivals) < 3 and len(members) >= 0.8 * count:
-                    members |= {index for index in left if self._meeting(cluster.terms) >> index & 1}
-                    return replace(cluster, changes=[self.changes[i] for i in sorted(members)]), members
+            is_everyday = any(all(change.finding.case.options.values()) for change in larger)
+            is_no_fluke = count >= 3 or math.isinf(above) or not below
+            if above > _APART * below and is_everyday and is_no_fluke:
+                changed = self._cases(larger)
+                others = self._unchanged_beside(larger, smaller=ranked[count:])
+                condition = self._explanation(changed, others, _MOST_CONDITIONS)[1][0]
+                cluster = self._cluster(condition, left, changed, others)
+                is_explained = len(self._outside(condition, larger)) <= 0.2 * count
+                if condition and is_explained and len(cluster.rivals) < 3:
+                    return cluster
         return None
 
-    def _best(self, wanted: set[int], smaller: Collection[int]) -> tuple[Cluster, set[int]]:
-        """The condition that most of `wanted` meet, and fewest of the unchanged or `smaller` ones."""
-        size = statistics.median(self.changes[index].size or math.inf for index in wanted)
-        # A case that could not have shown a change of this size says nothing against it.
-        sharp = [
-            len(self.changes) + i for i, resolution in enumerate(self.resolutions) if resolution < size / 3
+    def _unchanged_beside(self, changes: Sequence[Change], smaller: Iterable[Change] = ()) -> Cases:
+        """The other cases on the paths of these changes that would have shown one of their size."""
+        if not changes:
+            return 0
+        paths = {change.finding.path for change in changes}
+        size = statistics.median(change.size or math.inf for change in changes)
+        others = [finding for finding, resolution in self.unchanged if resolution < size / 3]
+        others += [change.finding for change in smaller]
+        return self._bits_of(finding for finding in others if finding.path in paths) & ~self._cases(changes)
+
+    def _explanation(self, changed: Cases, unchanged: Cases, room: int) -> tuple[float, list[Condition]]:
+        """The cheapest list of at most `room` conditions that is found, with its cost."""
+        if not changed or not room:
+            return changed.bit_count() * max(_UNEXPLAINED_COSTS), []
+        costs = self._costs(changed, unchanged)
+        left = {condition: changed & ~self._meeting(condition) for condition in costs}
+        promising = [
+            min(costs, key=lambda condition: costs[condition] + guess * left[condition].bit_count())
+            for guess in _UNEXPLAINED_COSTS
         ]
-        hits, misses = _bits(wanted), _bits([*sharp, *smaller])
-        examples = sorted(wanted, key=lambda index: plainness(self.changes[index].finding))
-        pools = [sorted(self.terms[index]) for index in dict.fromkeys([*examples[:2], examples[-1]])]
-        conditions = [terms for pool in pools for n in (0, 1, 2) for terms in itertools.combinations(pool, n)]
-        scores = {terms: self._score(terms, hits, misses) for terms in dict.fromkeys(conditions)}
-        best = max(scores, key=scores.__getitem__)
+        explanations = []
+        for condition in dict.fromkeys(promising):
+            cost, rest = self._explanation(left[condition], unchanged & ~self._meeting(condition), room - 1)
+            explanations.append((costs[condition] + cost, [condition, *rest]))
+        return min(explanations)
 
-        meeting = self._meeting(best)
-        members = {index for index in wanted if meeting >> index & 1}
-        rivals: dict[frozenset[str], tuple[Term, ...]] = {}
-        for terms in sorted(scores, key=scores.__getitem__, reverse=True):
-            names = frozenset(term.name for term in terms)
-            apart = self._meeting(terms) ^ meeting
-            is_alike = not apart & hits and (not apart & misses or scores[terms] >= scores[best] - _TIE)
-            if (
-                is_alike
-                and len(terms) == len(best)
-                and all(term.test not in ("off", "unset") for term in terms)
-            ):
-                rivals.setdefault(names, terms)
-        rivals.pop(frozenset(term.name for term in best), None)
-        is_everywhere = not any(
-            self._is_clear(path & meeting & misses)
-            for path in self.on_path.values()
-            if not path & meeting & hits
-        )
-        changes = [self.changes[index] for index in sorted(members)]
-        return Cluster(best, changes, is_everywhere, tuple(rivals.values())), members
+    def _costs(self, changed: Cases, unchanged: Cases) -> dict[Condition, float]:
+        """Those of the conditions that the plainest changed case meets, since one of them must be true."""
+        terms = sorted(self.terms[changed & -changed])
+        pairs = [(one, other) for one, other in itertools.combinations(terms, 2) if one.name != other.name]
+        conditions: list[Condition] = [(), *((term,) for term in terms), *pairs]
+        return {condition: self._cost(condition, changed, unchanged) for condition in conditions}
 
-    def _is_clear(self, unchanged: int) -> bool:
+    def _cost(self, condition: Condition, changed: Cases, unchanged: Cases) -> float:
+        meeting = self._meeting(condition)
+        shown, hidden = (meeting & changed).bit_count(), meeting & unchanged
+        weight = (hidden & ~self.plain).bit_count() + _PLAIN_WEIGHT * (hidden & self.plain).bit_count()
+        likelihood = _log_beta(_SHOWN + shown, _HIDDEN + weight) - _log_beta(_SHOWN, _HIDDEN)
+        return _CONDITION_COST + sum(map(self._term_cost, condition)) - likelihood
+
+    def _term_cost(self, term: Term) -> float:
+        is_suspect = term.test in ("event", "event-is") and term.name in self.suspects
+        return _TERM_COSTS[term.test] + (_SUSPECT_COST if is_suspect else self.cost_of_choosing)
+
+    def _cluster(
+        self, condition: Condition, left: Sequence[Change], changed: Cases, unchanged: Cases
+    ) -> Cluster:
+        meeting = self._meeting(condition)
+        members = [change for change in left if self.bits[change.finding.case] & meeting]
+        paths = {change.finding.path for change in members}
+        size = statistics.median(change.size or math.inf for change in members)
+        elsewhere = defaultdict(list)
+        for finding, resolution in self.unchanged:
+            if finding.path not in paths and resolution < size / 3:
+                elsewhere[finding.path].append(finding)
+        is_confined = any(self._clear(self._bits_of(own) & meeting) for own in elsewhere.values())
+        return Cluster(condition, members, not is_confined, self._rivals(condition, changed, unchanged))
+
+    def _rivals(self, best: Condition, changed: Cases, unchanged: Cases) -> tuple[Condition, ...]:
+        """The conditions about other things that the same changed cases meet, likeliest first."""
+        shown = changed & self._meeting(best)
+        costs = self._costs(shown, unchanged)
+        most = self._cost(best, shown, unchanged) + _RIVAL
+        rivals: dict[frozenset[str], Condition] = {}
+        for condition in sorted(costs, key=costs.__getitem__):
+            says_the_same = _subjects(condition) >= _subjects(best) or any(
+                t.test == "kind" for t in condition
+            )
+            if costs[condition] <= most and changed & self._meeting(condition) == shown and not says_the_same:
+                rivals.setdefault(_subjects(condition), condition)
+        return tuple(rivals.values())
+
+    def _clear(self, unchanged: Cases) -> bool:
         """Whether these cases clear a path. In a single busy one, another option may hide the fault."""
         return bool(unchanged & self.plain) or unchanged.bit_count() > 1
 
-    def _meeting(self, terms: Sequence[Term]) -> int:
+    def _meeting(self, condition: Condition) -> Cases:
         meeting = -1
-        for term in terms:
+        for term in condition:
             meeting &= self.having[term]
         return meeting
 
-    def _score(self, terms: Sequence[Term], hits: int, misses: int) -> float:
-        meeting = self._meeting(terms)
-        score = _SUSPECT * len(self.suspects.intersection(terms)) - sum(_COSTS[term.test] for term in terms)
-        for path in self.on_path.values():
-            if found := meeting & path & hits:
-                against = meeting & path & misses
-                score += found.bit_count()
-                score -= (
-                    _MISS * (against & ~self.plain).bit_count()
-                    + _PLAIN_MISS * (against & self.plain).bit_count()
-                )
-        return score
+    def _outside(self, condition: Condition, changes: Iterable[Change]) -> list[Change]:
+        meeting = self._meeting(condition)
+        return [change for change in changes if not self.bits[change.finding.case] & meeting]
+
+    def _cases(self, changes: Iterable[Change]) -> Cases:
+        return self._bits_of(change.finding for change in changes)
+
+    def _bits_of(self, findings: Iterable[Finding]) -> Cases:
+        return sum({self.bits[finding.case] for finding in findings})
 
 
-def _bits(indices: Collection[int]) -> int:
-    return sum(1 << index for index in indices)
+def _settings(case: Case) -> int:
+    return len(case.options) + len(case.events)
+
+
+def _subjects(condition: Condition) -> frozenset[str]:
+    return frozenset(term.name for term in condition)
+
+
+def _log_beta(a: float, b: float) -> float:
+    return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)

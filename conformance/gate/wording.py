@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from optconform.recording.events import EVENTS
+from optconform.recording.events import EVENTS, KINDS_OF_EVENT
 from optconform.reports import phrases, summary
 from optconform.reports.changes import Change
 from optconform.reports.findings import Case, Finding, option_text
 
-from .conditions import Cluster, Term
+from .conditions import Cluster
+from .terms import Term
 
 MOST_RIVALS = 2
 
@@ -77,6 +78,11 @@ def of_cluster(cluster: Cluster) -> str:
 
 
 def _condition(terms: Sequence[Term], cases: Sequence[Case]) -> str:
+    # An option that is off only where a case sets it to 0 is named with that value.
+    stated = [
+        term for term in terms if term.test == "off" and all(term.name in case.options for case in cases)
+    ]
+    terms = [term._replace(test="is") if term in stated else term for term in terms]
     given = [_option(term, cases) for term in terms if term.test in ("on", "is")]
     parts = [f"with {summary.listed(given)}"] if given else []
     for term in terms:
@@ -84,8 +90,10 @@ def _condition(terms: Sequence[Term], cases: Sequence[Case]) -> str:
             parts.append(f"without `{term.name}`")
         elif term.test == "unset":
             parts.append(f"at the default `{term.name}`")
+        elif term.test == "kind":
+            parts.append(KINDS_OF_EVENT[term.name].words)
         elif term.test in ("event", "event-is"):
-            parts.append(" or ".join(dict.fromkeys(_event(term.name, case) for case in cases)))
+            parts.append(_any_value(term.name, cases))
     return _in_a_row(filter(None, parts))
 
 
@@ -105,6 +113,14 @@ def _option(term: Term, cases: Sequence[Case]) -> str:
     if is_one_value and (term.test == "is" or not isinstance(values[0], float)):
         return f"`{option_text(term.name, values[0])}`"
     return f"`{term.name}`"
+
+
+def _any_value(name: str, cases: Sequence[Case]) -> str:
+    """An event, as all these cases have it."""
+    each = list(dict.fromkeys(_event(name, case) for case in cases))
+    if len(each) > 1 and EVENTS[name].any_value:
+        return EVENTS[name].any_value
+    return " or ".join(each)
 
 
 def _event(name: str, case: Case) -> str:

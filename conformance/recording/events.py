@@ -3,7 +3,7 @@
 Baselines hold these names and values, so one that has been released keeps its meaning for good.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,8 @@ class Event:
     fields: Callable[[Any, int], dict[str, Any]] = lambda value, steps: {}
     """The fields of the scenario, from the event's value and the number of steps. Events that shape the
     tensors, the gradients or the options are read in `scenarios.py`."""
+    any_value: str = ""
+    """The words where its value makes no difference."""
 
     def says(self, value: Any) -> str:
         """The words for the event with this value."""
@@ -86,10 +88,12 @@ EVENTS = {
             "sometimes": "when a parameter gets no gradient in a step",
         },
         lambda value, steps: {"missing": _WITHOUT_GRADIENT[value]},
+        "when a parameter gets no gradient",
     ),
     "sparse": Event(
         {"rows": "with sparse gradients (embeddings)", "repeats": "when an embedding id repeats in a batch"},
         lambda value, steps: {"rows": _SPARSE_ROWS[value]},
+        "with sparse gradients (embeddings)",
     ),
     "extremes": Event("when a gradient is zero, huge or infinite"),
     "zero-gradient": Event("when a gradient is zero from the start"),
@@ -102,6 +106,7 @@ EVENTS = {
     "varying-rate": Event(
         {"True": "when the learning rate changes", "scheduler": "under a learning rate schedule"},
         _varying_rate,
+        "when the learning rate changes, by hand or by a schedule",
     ),
     "tensor-rate": Event("with a tensor as the learning rate", _sets("tensor_lr")),
     "group": Event("when a parameter group has its own `{}`"),
@@ -109,7 +114,9 @@ EVENTS = {
     "group-all": Event("when a parameter group has options of its own"),
     "varying-all": Event("when options are injected or change during the run"),
     "late": Event("after a million steps", lambda value, steps: {"jump": LATE}),
-    "resume": Event("after a resume from a checkpoint ({})", _sets("resume")),
+    "resume": Event(
+        "after a resume from a checkpoint ({})", _sets("resume"), "after a resume from a checkpoint"
+    ),
     "resume-at": Event("when resumed at step {}", _sets("resume_at")),
     "call-before": Event("after `{}` is called ahead of the run", _sets("call_before")),
     "call-during": Event("when `{}` is called during the run", _sets("call_during")),
@@ -118,5 +125,44 @@ EVENTS = {
     "second-fit": Event("in a second `fit`", _sets("second_fit")),
     "past-end": Event("past the end of its run", _sets("past_end")),
 }
+
+
+@dataclass(frozen=True)
+class KindOfEvent:
+    """What several events have in common, so that a fault that needs it is one cause."""
+
+    words: str
+    events: dict[str, tuple[Any, ...]]
+    """Each with the values that count. None are listed where all do."""
+
+    def occurs_in(self, events: Mapping[str, Any]) -> bool:
+        """Whether a case with these events has one of this kind."""
+        shared = self.events.keys() & events.keys()
+        return any(not self.events[name] or events[name] in self.events[name] for name in shared)
+
+
+_NEW_GROUP = (["add_param_group", ""],)
+KINDS_OF_EVENT = {
+    "own-groups": KindOfEvent(
+        "when parameter groups differ in their options",
+        {"group": (), "group-all": (), "call-before": _NEW_GROUP, "call-during": _NEW_GROUP},
+    ),
+    "changing-options": KindOfEvent(
+        "when options are injected or change during the run", {"varying": (), "varying-all": ()}
+    ),
+    "zeros": KindOfEvent("when a gradient is zero", {"zero-gradient": (), "extremes": ()}),
+    "four-axes": KindOfEvent(
+        "for tensors of four axes, such as convolution kernels", {"tensors": ("ranks", "kernels")}
+    ),
+    "half": KindOfEvent("in half precision", {"dtype": ("bfloat16", "float16")}),
+}
 LAW_OF_EVENT = {"memory": "layout", "resume": "resume", "refilled": "gradient", "tensor-rate": "tensor-rate"}
 """The events that should change nothing, each with the law that says so."""
+
+
+def options_set_by(event: str, events: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that a case's `group` or `varying` events set. Format 1 gave no value, which is None."""
+    given = events.get(event)
+    if isinstance(given, str):
+        return {given: None}
+    return dict([given] if given else events.get(f"{event}-all", []))

@@ -12,7 +12,7 @@ from optconform.probing import inputs
 from optconform.reports.findings import Case
 
 from . import fixed, options
-from .events import EVENTS, TENSORS
+from .events import EVENTS, TENSORS, options_set_by
 
 MOST_STEPS = 10_000
 """No case is longer."""
@@ -136,8 +136,6 @@ def _gradients(events: dict[str, Any], steps: int, size: int, with_tiny: bool) -
 
 
 def _options_of(events: dict[str, Any], event: str, info: Info) -> dict[str, Any]:
-    """The options of a `group` or `varying` event, with their values. Format 1 gave only a name."""
-    given = events.get(event)
-    if isinstance(given, str):
-        return {given: fixed.value(info, given)}
-    return dict([given] if given else events.get(f"{event}-all", []))
+    """The options of a `group` or `varying` event, each with its value."""
+    given = options_set_by(event, events)
+    return {name: fixed.value(info, name) if value is None else value for name, value in given.items()}

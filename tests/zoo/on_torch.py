@@ -11,6 +11,8 @@ class Base(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure=None):
+        if closure:
+            closure()
         for group in self.param_groups:
             for p in group["params"]:
                 if p.grad is None:

@@ -1,0 +1,45 @@
+"""What a cause's condition can say of a case: that an option is on, or that an event occurs."""
+
+from typing import Literal, NamedTuple
+
+from optconform.recording.events import KINDS_OF_EVENT, options_set_by
+from optconform.reports.findings import Case
+
+_LONG = 100
+"""A run of more steps than this counts as an event."""
+
+
+class Term(NamedTuple):
+    """One fact about a case.
+
+    An option is `on`, `off`, `unset`, or `is` a value. An `event` occurs, or `event-is` a value. One of
+    several events of a `kind` occurs.
+    """
+
+    test: Literal["on", "off", "unset", "is", "event", "event-is", "kind"]
+    name: str
+    value: str = ""
+
+
+Condition = tuple[Term, ...]
+"""A case meets it if all of its terms hold. Every case meets the empty one."""
+
+
+def terms_of(case: Case, on_by_default: dict[str, bool]) -> frozenset[Term]:
+    """Everything that a condition could say of a case."""
+    terms = set()
+    # An option that one group has, or that changes during the run, is on too.
+    set_later = dict.fromkeys(
+        [*options_set_by("group", case.events), *options_set_by("varying", case.events)], True
+    )
+    given = {name: bool(value) for name, value in case.options.items()}
+    for name, is_on in (on_by_default | given | set_later).items():
+        terms.add(Term("on" if is_on else "off", name))
+        terms.add(Term("is", name, repr(case.options[name])) if name in case.options else Term("unset", name))
+    for name, value in case.events.items():
+        if name != "steps":
+            terms |= {Term("event", name), Term("event-is", name, repr(value))}
+        elif isinstance(value, int) and value > _LONG:
+            terms.add(Term("event", name))
+    terms.update(Term("kind", name) for name, kind in KINDS_OF_EVENT.items() if kind.occurs_in(case.events))
+    return frozenset(terms)
