@@ -40,6 +40,10 @@ def recording(scale=1.0, first_step=1):
     return Recording(3, 1, False, table.astype("<f4").tobytes())
 
 
+def default(option, value, name="toy.A"):
+    return Finding(name, "default", "", "default", "recorded", value, case=Case(option))
+
+
 def run(scale=lambda options, path: 1.0, *others, paths=("default",), name="toy.A", **fields):
     results = Results(
         environments=[Environment("3.11", {"toy": "1"})],
@@ -48,6 +52,8 @@ def run(scale=lambda options, path: 1.0, *others, paths=("default",), name="toy.
         selection=[name],
         **fields,
     )
+    stated = {finding.case.name for finding in others}
+    results.findings += [default(option, "off", name) for option in OPTIONS if option not in stated]
     for path, case in itertools.product(paths, CASES):
         stored = recording(scale(case.options, path))
         results.recordings[stored.key] = stored
@@ -106,6 +112,21 @@ def test_a_large_change_is_not_hidden_under_a_small_one_that_is_everywhere():
     ]
 
 
+@given(st.sets(st.sampled_from(OPTIONS), min_size=2, max_size=2))
+def test_two_faults_are_two_causes(culprits):
+    one, other = sorted(culprits)
+    new = run(lambda options, path: 0.5 if one in options else 0.75 if other in options else 1)
+    assert [what.partition(",")[0] for what in told(run(), new)] == [f"with `{one}`", f"with `{other}`"]
+
+
+@given(st.sampled_from(OPTIONS), st.integers(0, 99))
+def test_a_fault_that_some_busy_cases_hide_is_still_one_cause(culprit, seed):
+    busy = [case.options for case in CASES if culprit in case.options and len(case.options) > 2]
+    hiding = random.Random(seed).choice(busy)
+    new = run(lambda options, path: 0.5 if culprit in options and options != hiding else 1)
+    assert told(run(), new) == [f"with `{culprit}`, updates are up to 50% smaller"]
+
+
 def test_a_change_on_one_path_says_so():
     paths = ("default", "fused")
     new = run(lambda options, path: 0 if path == "fused" and "momentum" in options else 1, paths=paths)
@@ -123,10 +144,6 @@ def test_an_answer_explains_only_what_it_is_large_enough_for():
     first, last = compare(run(same, arithmetic("float64")), new).failures
     assert "`clipnorm`" in first.what
     assert "no more than rounding" in last.what and last.advice == "It is safe to accept."
-
-
-def default(name, value):
-    return Finding("toy.A", "default", "", "default", "recorded", value, case=Case(name))
 
 
 def test_a_default_explains_only_the_cases_that_leave_it_alone():

@@ -22,14 +22,23 @@ from .terms import Condition, Term, terms_of
 
 _CONDITION_COST = 6.0
 """Most releases change one thing."""
-_TERM_COSTS = {"on": 0.0, "event": 0.0, "kind": 0.2, "event-is": 0.2, "is": 0.5, "off": 4.0, "unset": 5.0}
+_TERM_COSTS = {
+    "on": 0.0,
+    "event": 0.0,
+    "kind": 0.2,
+    "event-is": 0.2,
+    "sets": 0.2,
+    "is": 0.5,
+    "off": 4.0,
+    "unset": 5.0,
+}
 """On top of the cost of choosing its option or event. What a case lacks is seldom what a fault needs."""
 _SUSPECT_COST = 1.0
 """The cost of choosing an event whose own probe or law has changed too."""
 _SHOWN, _HIDDEN = 3, 1
 """The Beta prior on how often a fault shows where its condition is met: three times in four."""
-_PLAIN, _PLAIN_WEIGHT = 4, 2
-"""A case of so few options and events has little to hide a fault, so it counts double if it is unchanged."""
+_PLAIN, _PLAIN_WEIGHT = 4, 3
+"""A case with no event, or so few settings, has little to hide a fault. Unchanged, it counts for three."""
 _RIVAL = 0.7
 """A condition that is at least half as likely as the best is named beside it."""
 _UNEXPLAINED_COSTS = (0.5, 2.0, 8.0)
@@ -74,7 +83,7 @@ class Locator:
         cases = sorted(dict.fromkeys(finding.case for finding in findings), key=_settings)
         self.bits = {case: 1 << index for index, case in enumerate(cases)}
         self.terms = {self.bits[case]: terms_of(case, on_by_default) for case in cases}
-        self.plain = sum(bit for case, bit in self.bits.items() if _settings(case) <= _PLAIN)
+        self.plain = sum(bit for case, bit in self.bits.items() if _is_plain(case))
         self.having: dict[Term, Cases] = defaultdict(int)
         for bit, terms in self.terms.items():
             for term in terms:
@@ -101,15 +110,24 @@ class Locator:
             larger, above, below = ranked[:count], ranked[count - 1].size, ranked[count].size
             # Where an option is 0, any change of a formula can grow without bound.
             is_everyday = any(all(change.finding.case.options.values()) for change in larger)
-            is_no_fluke = count >= 3 or math.isinf(above) or not below
-            if above > _APART * below and is_everyday and is_no_fluke:
-                changed = self._cases(larger)
-                others = self._unchanged_beside(larger, smaller=ranked[count:])
-                condition = self._explanation(changed, others, _MOST_CONDITIONS)[1][0]
-                cluster = self._cluster(condition, left, changed, others)
-                is_explained = len(self._outside(condition, larger)) <= 0.2 * count
-                if condition and is_explained and len(cluster.rivals) < 3:
-                    return cluster
+            if (
+                above > _APART * below
+                and is_everyday
+                and (cluster := self._of_larger(larger, ranked[count:]))
+            ):
+                return cluster
+        return None
+
+    def _of_larger(self, larger: list[Change], smaller: list[Change]) -> Cluster | None:
+        """The cluster of a condition that tells larger changes from smaller better than chance does."""
+        changed, others = self._cases(larger), self._unchanged_beside(larger, smaller)
+        condition = self._explanation(changed, others, _MOST_CONDITIONS)[1][0]
+        slight = self._cases(smaller) & ~changed
+        unexplained = (changed & ~self._meeting(condition)).bit_count()
+        cost = self._cost(condition, changed, slight) + unexplained * max(_UNEXPLAINED_COSTS)
+        by_chance = -_log_beta(1 + changed.bit_count(), 1 + slight.bit_count())
+        if condition and cost < by_chance:
+            return self._cluster(condition, [*larger, *smaller], changed, others)
         return None
 
     def _unchanged_beside(self, changes: Sequence[Change], smaller: Iterable[Change] = ()) -> Cases:
@@ -207,6 +225,10 @@ class Locator:
 
 def _settings(case: Case) -> int:
     return len(case.options) + len(case.events)
+
+
+def _is_plain(case: Case) -> bool:
+    return _settings(case) <= _PLAIN or case.events.keys() <= {"steps"}
 
 
 def _subjects(condition: Condition) -> frozenset[str]:

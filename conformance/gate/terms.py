@@ -7,16 +7,19 @@ from optconform.reports.findings import Case
 
 _LONG = 100
 """A run of more steps than this counts as an event."""
+_SETTING_OPTIONS = ("group", "varying")
+_UNLIKE_VALUES = ("tensors", "dtype")
+"""Events whose values have nothing in common."""
 
 
 class Term(NamedTuple):
     """One fact about a case.
 
     An option is `on`, `off`, `unset`, or `is` a value. An `event` occurs, or `event-is` a value. One of
-    several events of a `kind` occurs.
+    several events of a `kind` occurs. A group, or a change during the run, `sets` an option.
     """
 
-    test: Literal["on", "off", "unset", "is", "event", "event-is", "kind"]
+    test: Literal["on", "off", "unset", "is", "event", "event-is", "kind", "sets"]
     name: str
     value: str = ""
 
@@ -28,18 +31,23 @@ Condition = tuple[Term, ...]
 def terms_of(case: Case, on_by_default: dict[str, bool]) -> frozenset[Term]:
     """Everything that a condition could say of a case."""
     terms = set()
-    # An option that one group has, or that changes during the run, is on too.
-    set_later = dict.fromkeys(
-        [*options_set_by("group", case.events), *options_set_by("varying", case.events)], True
-    )
+    set_later = {}
+    for event in _SETTING_OPTIONS:
+        for option in options_set_by(event, case.events):
+            terms.add(Term("sets", event, option))
+            set_later[option] = True
     given = {name: bool(value) for name, value in case.options.items()}
     for name, is_on in (on_by_default | given | set_later).items():
         terms.add(Term("on" if is_on else "off", name))
         terms.add(Term("is", name, repr(case.options[name])) if name in case.options else Term("unset", name))
     for name, value in case.events.items():
-        if name != "steps":
-            terms |= {Term("event", name), Term("event-is", name, repr(value))}
-        elif isinstance(value, int) and value > _LONG:
+        if name == "steps" and (not isinstance(value, int) or value <= _LONG):
+            continue
+        if name.removesuffix("-all") in _SETTING_OPTIONS:
+            continue  # its kind, and the options that it sets, say it all
+        if name not in _UNLIKE_VALUES:
             terms.add(Term("event", name))
+        if name != "steps":
+            terms.add(Term("event-is", name, repr(value)))
     terms.update(Term("kind", name) for name, kind in KINDS_OF_EVENT.items() if kind.occurs_in(case.events))
     return frozenset(terms)

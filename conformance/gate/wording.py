@@ -90,6 +90,8 @@ def _condition(terms: Sequence[Term], cases: Sequence[Case]) -> str:
             parts.append(f"without `{term.name}`")
         elif term.test == "unset":
             parts.append(f"at the default `{term.name}`")
+        elif term.test == "sets":
+            parts.append(EVENTS[term.name].says(term.value))
         elif term.test == "kind":
             parts.append(KINDS_OF_EVENT[term.name].words)
         elif term.test in ("event", "event-is"):

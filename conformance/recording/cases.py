@@ -147,14 +147,14 @@ def _event_choices(stage: Stage) -> Iterator[Choice]:
     own = [[name, options.values(info, name)[0]] for name in options.numeric(info)]
     varying = [pair for pair in own if pair[0] != info.rate]
     if varying and "changes" in info.events:
+        # All the options together meet every other choice. Each by itself says which is at fault.
         yield Choice("varying", events={"varying-all": varying}, slow_to_trace=True)
+        yield from (Choice("varying", events={"varying": pair}, grade="alone") for pair in varying)
     if info.groups and not stage.sparse_only:
         yield Choice("tensors", events={"tensors": "many"}, grade="alone")
         if own:
             yield Choice("group", events={"group-all": own})
-        # All the options together meet every other choice. Each by itself says which is at fault.
         yield from (Choice("group", events={"group": pair}, grade="alone") for pair in own)
-        yield from (Choice("varying", events={"varying": pair}, grade="alone") for pair in varying)
 
 
 def needs(all_choices: Sequence[Choice], choice: Choice) -> list[int]:

@@ -69,7 +69,8 @@ class Covering:
             if self.allows(self.completed(chosen | {best})):
                 chosen.add(best)
                 for choice in left:
-                    gains[choice] += frozenset((choice, best)) in self.wanted
+                    if frozenset((choice, best)) in self.wanted:
+                        gains[choice] += 1
         return self.completed(chosen)
 
     def separating_row(
@@ -101,10 +102,13 @@ class Covering:
         return best if separated(best) else None
 
     def _random_row(self, candidates: Sequence[int]) -> Row:
+        """A row that has about half of the factors."""
         row: Row = frozenset()
+        factors = sorted({self.factors[choice] for choice in candidates})
+        drawn = {factor for factor in factors if self.chance.random() < 0.5}
         for choice in sorted(candidates, key=lambda _: self.chance.random()):
             larger = self.completed(row | {choice})
-            if self.chance.random() < 0.5 and self.allows(larger):
+            if self.factors[choice] in drawn and self.allows(larger):
                 row = larger
         return row
 

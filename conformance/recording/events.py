@@ -110,7 +110,7 @@ EVENTS = {
     ),
     "tensor-rate": Event("with a tensor as the learning rate", _sets("tensor_lr")),
     "group": Event("when a parameter group has its own `{}`"),
-    "varying": Event("when `{}` changes during the run"),
+    "varying": Event("when `{}` is injected or changes during the run"),
     "group-all": Event("when a parameter group has options of its own"),
     "varying-all": Event("when options are injected or change during the run"),
     "late": Event("after a million steps", lambda value, steps: {"jump": LATE}),
@@ -153,6 +153,9 @@ KINDS_OF_EVENT = {
     "zeros": KindOfEvent("when a gradient is zero", {"zero-gradient": (), "extremes": ()}),
     "four-axes": KindOfEvent(
         "for tensors of four axes, such as convolution kernels", {"tensors": ("ranks", "kernels")}
+    ),
+    "transposed": KindOfEvent(
+        "for transposed or `channels_last` parameters", {"memory": ("parameters", "state")}
     ),
     "half": KindOfEvent("in half precision", {"dtype": ("bfloat16", "float16")}),
 }

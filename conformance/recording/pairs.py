@@ -62,12 +62,35 @@ class Pairs:
                     covering.cover(self._pairs(row))
         return rows
 
+    def contrast(self, path: Path) -> list[Row]:
+        """Plays rows without events, in which each two options are on together, and each by itself."""
+        if self._has_baseline(path):
+            return []
+        own = [i for i in self._usable(path) if not self.choices[i].events]
+        candidates = [index for index in own if self.choices[index].grade in ("ordinary", "default")]
+        covering = self.table.covering(path)
+        covering.wanted.update(self._pairs(candidates))
+        for case in self.table.telling_cases(path):
+            if case.events.keys() <= {"steps"}:
+                covering.cover(self._pairs(self.table.row_of(case)))
+        rows = []
+        while row := covering.next_row(candidates):
+            if self.table.record(row, path).recording:
+                rows.append(row)
+            if covering.allows(row):  # a refusal has taught it what to keep apart
+                covering.cover(self._pairs(row))
+        return rows
+
+    def _has_baseline(self, path: Path) -> bool:
+        """Whether a check has cases to play again. New ones could not be compared with anything."""
+        return any(not case.name for case in self.recordings.held_cases(path.name))
+
     def separate(self, covered: Path, path: Path) -> list[Row]:
         """Plays rows on `path`, until a fault that needs two choices can be pinned on those two.
 
         `covered` has had its pairs. Those that are too slow to trace there go into these rows too.
         """
-        if any(not case.name for case in self.recordings.held_cases(path.name)):
+        if self._has_baseline(path):
             return []
         candidates = [index for index in self._usable(path) if self._is_everyday(index)]
         groups = [frozenset({index}) for index in candidates] + list(self._pairs(candidates))
@@ -79,7 +102,7 @@ class Pairs:
             covering.conflicts += self.table.conflicts[covered.name]
         options = sum(bool(self.choices[index].options) for index in candidates)
         added: list[Row] = []
-        for _ in range(options if path.slow or path.traced else 3 * options):
+        for _ in range((options + 1) // 2 if path.slow or path.traced else 2 * options):
             row = covering.separating_row(groups, sharp + added, candidates)
             if not row:
                 break

@@ -98,7 +98,9 @@ class Survey:
                 self._each_event_once(most_options, path)
             if path.trains and self.info.kind != "recipe":
                 shared = self.pairs.cover(path, shared)
-                shared += self.pairs.separate(path, self.first if path.traced else path)
+                quickest = self.first if path.traced else path
+                shared += self.pairs.contrast(quickest)
+                shared += self.pairs.separate(path, quickest)
 
     def _replay(self, path: Path) -> None:
         for case in self.recordings.held_cases(path.name):
@@ -116,19 +118,23 @@ class Survey:
         return max(rows, key=len, default=self.effects.usual)
 
     def _each_event_once(self, most_options: Row, path: Path) -> None:
-        """Plays the events apart from most options, so that two releases have these cases in common.
+        """Plays each event by itself, so that a fault in one is plain, and two releases have cases in common.
 
-        One that is too slow to trace for the pairs meets `most_options` here.
+        One that is too slow to trace for the pairs also meets `most_options` here.
         """
-        events = [i for i, choice in enumerate(self.choices) if choice.events and i not in self.table.idle]
-        apart = [index for index in events if self.choices[index].grade in ("coarse", "alone")]
-        together = [index for index in events if index not in apart]
+        unseen, usual = self.table.unseen(path), self.effects.usual
+        events = [
+            i for i, choice in enumerate(self.choices) if choice.events and i in unseen - self.table.idle
+        ]
+        if self.info.kind == "recipe":  # a script's gate must be quick, and its recipe says what changed
+            self._each_once(events, usual, path)
+            return
+        for index in events:
+            self._each_once([index], usual, path)
         slow = [index for index in events if path.traced and self.choices[index].slow_to_trace]
-        usual = self.effects.usual
-        self._each_once([index for index in together if index not in slow], usual, path)
-        self._each_once([index for index in together if index in slow], most_options, path)
-        for index in apart:
-            self._each_once([index], most_options if index in slow else usual, path)
+        apart = [index for index in slow if self.choices[index].grade == "alone"]
+        for some in [[index for index in slow if index not in apart], *([index] for index in apart)]:
+            self._each_once(some, most_options, path)
 
     def _each_once(self, candidates: Sequence[int], beside: Row, path: Path) -> list[Row]:
         """Plays few rows that hold each of `candidates`, with `beside` where it fits, and returns them."""
