@@ -169,7 +169,9 @@ class Finding(Struct, frozen=True, omit_defaults=True):
 
     @property
     def key(self) -> Key:
-        return Key(self.target, self.path, self.dtype, self.question)
+        # A broken law's case also says what it takes to break it, which is a part of the answer.
+        question = Question(LAW, Case(self.case.name)) if self.kind == LAW else self.question
+        return Key(self.target, self.path, self.dtype, question)
 
     @property
     def target_id(self) -> TargetId:

@@ -146,6 +146,20 @@ def test_an_answer_explains_only_what_it_is_large_enough_for():
     assert "no more than rounding" in last.what and last.advice == "It is safe to accept."
 
 
+def law(answer, **options):
+    case = Case("resume", options, {"variations": ["resumed"]} if options else {})
+    return Finding("toy.A", "default", "float32", "law", "identified", answer, case=case)
+
+
+def test_a_law_that_breaks_or_is_fixed_is_one_change_and_not_gone():
+    holds, broken = run(same, law("holds")), run(same, law("broken", momentum=0.5))
+    comparison = compare(holds, broken)
+    (cause,) = comparison.failures
+    assert "momentum" in cause.what and "resum" in cause.what
+    assert [change.kind for change in cause.changes] == ["changed"] and not comparison.notices
+    assert told(broken, holds) == ["it now keeps the law `resume`"]
+
+
 def test_a_default_explains_only_the_cases_that_leave_it_alone():
     old = run(same, default("momentum", "0.9"))
     new = run(lambda options, path: 1 if "momentum" in options else 0.5, default("momentum", "0.5"))

@@ -5,6 +5,7 @@ cluster if it is present on that path and dtype, and is large enough. What is le
 no longer fits its rule, is evidence for a cause, or a cause of its own if none is large enough.
 """
 
+import bisect
 import dataclasses
 import statistics
 from collections.abc import Collection, Sequence
@@ -17,6 +18,7 @@ from optconform.adapters.scenario import RATE_NAMES
 from optconform.probing.roles import ALIASES
 from optconform.recording import laws_causes, options
 from optconform.recording.events import EVENTS, LAW_OF_EVENT
+from optconform.recording.laws import HOLDS
 from optconform.reference.traits import TRAITS
 from optconform.reports import phrases, summary
 from optconform.reports.changes import Cause, Change
@@ -97,7 +99,9 @@ def group(changes: Sequence[Change], sides: Sides, waiver: str = "") -> list[Cau
         on_by_default = _on_by_default(defaults.get(target, []), own)
         groups += _of_target(own, unchanged.get(target, []), on_by_default, sides)
     groups.sort(key=lambda each: -each.size)
-    alike = summary.grouped(groups, lambda each: (each.says, each.when, _sort_of(each), frozenset(each.on)))
+    alike = summary.grouped(
+        groups, lambda each: (each.says, each.when, _sort_of(each, sides), frozenset(each.on))
+    )
     return [_cause(same, sides, waiver) for same in alike.values()]
 
 
@@ -108,9 +112,12 @@ def _on_by_default(defaults: Sequence[Finding], changes: Sequence[Change]) -> di
     return required | {finding.case.name: finding.answer != "off" for finding in defaults}
 
 
-def _sort_of(each: _Group) -> tuple[str, int]:
-    """Keeps apart what only shares its condition: changes of another kind, or of another order of size."""
-    return each.changes[0].kind, sum(each.size >= limit for limit in _ORDERS_OF_SIZE)
+def _sort_of(each: _Group, sides: Sides) -> tuple[str, bool, int]:
+    """Keeps apart what only shares its condition, and differs in its kind, target or order of size."""
+    first = each.changes[0]
+    target = sides.old.targets.get(first.finding.target)
+    is_schedule = target is not None and target.kind == "schedule"
+    return first.kind, is_schedule, bisect.bisect_right(_ORDERS_OF_SIZE, each.size)
 
 
 def _of_target(
@@ -140,20 +147,29 @@ def _of_target(
                 lead.when = lead.when or found.when
 
     for change in _most_telling_first(evidence):
-        home = max((g for g in groups if _accounts_for(g, change)), key=lambda g: g.size, default=None)
-        if home:
-            home.changes.append(change)
+        signs = _on_every_path(change, evidence) if change.finding.kind == LAW else [change]
+        homes = [each for each in groups if any(_accounts_for(each, sign) for sign in signs)]
+        if homes:
+            max(homes, key=lambda each: each.size).changes.append(change)
         else:
             groups.append(_of_evidence(change, changes, sides))
     return groups
 
 
+def _on_every_path(law: Change, evidence: Sequence[Change]) -> list[Change]:
+    """The changes of the same law. It is one behaviour, although only some paths record its event."""
+    return [change for change in evidence if change.finding.key.question == law.finding.key.question]
+
+
 def _suspects(evidence: Sequence[Change]) -> set[str]:
-    """The events that every changed probe is about, and those of the laws that changed."""
-    laws = {change.finding.case.name for change in evidence if change.finding.kind == LAW}
+    """The events that every changed probe is about, and the event and options that a changed law needs."""
+    laws = [
+        side.case for change in evidence for side in (change.old, change.new) if side and side.kind == LAW
+    ]
     about = [_SHOWS_WITH.get(change.finding.kind, set()) for change in evidence if change.finding.kind != LAW]
     of_probes = set(EVENTS).intersection(*about) if about else set()
-    return of_probes | {event for event, law in LAW_OF_EVENT.items() if law in laws}
+    of_laws = {event for event, law in LAW_OF_EVENT.items() if any(case.name == law for case in laws)}
+    return of_probes.union(of_laws, *(case.options for case in laws))
 
 
 def _most_telling_first(evidence: Sequence[Change]) -> list[Change]:
@@ -224,7 +240,7 @@ def _of_cluster(cluster: Cluster, sides: Sides) -> _Group:
         example.effect,
         example.size,
         on,
-        not cluster.is_rest and len(cluster.rivals) <= wording.MOST_RIVALS,
+        cluster.is_certain,
     )
 
 
@@ -303,6 +319,8 @@ def _of_evidence(change: Change, all_changes: Sequence[Change], sides: Sides) ->
         broken = laws_causes.causes(replace(sides.new, findings=[finding]))
         if broken and change.new:
             return _Group([change], "", broken[0].what, size=broken[0].size)
+        if change.new and change.new.answer == HOLDS:
+            return _Group([change], "", f"it now keeps the law `{finding.case.name}`", size=change.size)
         return _Group([change], "", f"the law `{finding.case.name}`: {change.sentence}", size=change.size)
     here = {other.finding.path for other in all_changes if other.finding.question == finding.question}
     is_confined = any(

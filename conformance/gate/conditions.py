@@ -34,13 +34,14 @@ _TERM_COSTS = {
 }
 """On top of the cost of choosing its option or event. What a case lacks is seldom what a fault needs."""
 _SUSPECT_COST = 1.0
-"""The cost of choosing an event whose own probe or law has changed too."""
+"""The cost of choosing an option or event that a changed probe or law is about."""
 _SHOWN, _HIDDEN = 3, 1
 """The Beta prior on how often a fault shows where its condition is met: three times in four."""
 _PLAIN, _PLAIN_WEIGHT = 4, 3
 """A case with no event, or so few settings, has little to hide a fault. Unchanged, it counts for three."""
-_RIVAL = 0.7
-"""A condition that is at least half as likely as the best is named beside it."""
+_RIVAL = 1.6
+"""A condition that is at least a fifth as likely as the best is named beside it."""
+MOST_RIVALS = 2
 _UNEXPLAINED_COSTS = (0.5, 2.0, 8.0)
 """Guesses at what a case costs that is left to a later condition. The best condition for each is tried."""
 _MOST_CONDITIONS = 4
@@ -63,6 +64,13 @@ class Cluster:
     """The other conditions that fit about as well, as when only one case changed."""
     is_rest: bool = False
     """Whether these are only what is left over, with no condition in common."""
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether enough cases changed to pin the condition down."""
+        cases = {change.finding.case for change in self.changes}
+        has_evidence = len(cases) > 2 or any(map(_is_plain, cases))
+        return has_evidence and not self.is_rest and len(self.rivals) <= MOST_RIVALS
 
 
 class Locator:
@@ -171,7 +179,7 @@ class Locator:
         return _CONDITION_COST + sum(map(self._term_cost, condition)) - likelihood
 
     def _term_cost(self, term: Term) -> float:
-        is_suspect = term.test in ("event", "event-is") and term.name in self.suspects
+        is_suspect = term.test in ("on", "event", "event-is") and term.name in self.suspects
         return _TERM_COSTS[term.test] + (_SUSPECT_COST if is_suspect else self.cost_of_choosing)
 
     def _cluster(

@@ -8,10 +8,8 @@ from optconform.reports import phrases, summary
 from optconform.reports.changes import Change
 from optconform.reports.findings import Case, Finding, option_text
 
-from .conditions import Cluster
+from .conditions import MOST_RIVALS, Cluster
 from .terms import Term
-
-MOST_RIVALS = 2
 
 
 @dataclass(frozen=True)
@@ -73,6 +71,9 @@ def of_cluster(cluster: Cluster) -> str:
     if cluster.is_rest:
         return "in some other cases"
     cases = [change.finding.case for change in cluster.changes]
+    common = [term for term in cluster.terms if all(term in rival for rival in cluster.rivals)]
+    if len(cluster.rivals) > MOST_RIVALS and common:
+        return f"{_condition(common, cases)}, in some cases"
     conditions = [_condition(terms, cases) for terms in (cluster.terms, *cluster.rivals[:MOST_RIVALS])]
     return f"{conditions[0]} (or else {'; or '.join(conditions[1:])})" if cluster.rivals else conditions[0]
 

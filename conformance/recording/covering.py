@@ -44,6 +44,13 @@ class Covering:
         has_each_factor_once = len({self.factors[choice] for choice in row}) == len(row)
         return has_each_factor_once and not any(conflict <= row for conflict in self.conflicts)
 
+    def extended(self, row: Row, choices: Iterable[int]) -> Row:
+        """The row, with each of these choices that fits beside it and those before."""
+        for choice in choices:
+            if self.allows(larger := self.completed(row | {choice})):
+                row = larger
+        return row
+
     def next_row(self, candidates: Sequence[int]) -> Row | None:
         """A row of `candidates`, and of what they need, that covers as much as it can."""
         for group in [group for group in self.wanted if not self.allows(self.completed(group))]:
@@ -74,12 +81,12 @@ class Covering:
         return self.completed(chosen)
 
     def separating_row(
-        self, groups: Sequence[Row], rows: Sequence[Row], candidates: Sequence[int]
+        self, groups: Sequence[Row], rows: Sequence[Row], candidates: Sequence[int], likely: Sequence[int]
     ) -> Row | None:
         """A row that tells apart many of the groups that have so far occurred in just the same rows.
 
         A fault of one such group could not be told from a fault of another. A group that has occurred in no
-        row counts too. None if few are left.
+        row counts too. None if few are left. The row has most of the `likely` choices.
         """
         having: dict[int, int] = defaultdict(int)
         for place, row in enumerate(rows):
@@ -98,19 +105,17 @@ class Covering:
             parted = sum(min(inside, total - inside) for inside, total in counts)
             return parted + sum(group <= row for group in absent)
 
-        best = max((self._random_row(candidates) for _ in range(_TRIED)), key=separated)
+        best = max((self._random_row(candidates, likely) for _ in range(_TRIED)), key=separated)
         return best if separated(best) else None
 
-    def _random_row(self, candidates: Sequence[int]) -> Row:
-        """A row that has about half of the factors."""
-        row: Row = frozenset()
-        factors = sorted({self.factors[choice] for choice in candidates})
-        drawn = {factor for factor in factors if self.chance.random() < 0.5}
-        for choice in sorted(candidates, key=lambda _: self.chance.random()):
-            larger = self.completed(row | {choice})
-            if self.factors[choice] in drawn and self.allows(larger):
-                row = larger
-        return row
+    def _random_row(self, candidates: Sequence[int], likely: Sequence[int]) -> Row:
+        """A row with most of the `likely` choices, and about half of the other factors."""
+        others = {self.factors[choice] for choice in candidates} - {self.factors[choice] for choice in likely}
+        factors = {factor for factor in sorted(others) if self.chance.random() < 0.5}
+        drawn = [choice for choice in candidates if self.factors[choice] in factors]
+        drawn += [choice for choice in likely if self.chance.random() < 0.8]
+        self.chance.shuffle(drawn)
+        return self.extended(frozenset(), drawn)
 
     def _gain(self, choice: int, chosen: set[int]) -> int:
         groups = [frozenset((choice, other)) for other in (choice, *chosen)]

@@ -6,13 +6,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from optconform.adapters.scenario import Path
 from optconform.reports.findings import Case
 
-from . import tolerance
+from . import options, tolerance
 from .cases import Choice
 from .choice_table import ChoiceTable
 from .covering import Covering, Row
 
 _MOST_BLANKS = 12
 """After this many cases in which no fault could show, a path's other pairs count as not covered."""
+_MOST_SEPARATING = 24
+"""The rows that tell pairs apart, on a path where they cost little."""
 
 
 def _is_worth_pairing(one: Choice, other: Choice) -> bool:
@@ -29,6 +31,11 @@ class Pairs:
     def __init__(self, table: ChoiceTable, first: str) -> None:
         self.table, self.first = table, first
         self.choices, self.recordings = table.choices, table.recordings
+        on_by_default = [
+            name for name, default in table.info.options.items() if type(default) is float and default
+        ]
+        self.revealing = table.having("ordinary", names=[*options.USUALLY_ON, *on_by_default])
+        """The values under which faults show best: momentum and weight decay on, and a short memory."""
 
     def cover(self, path: Path, shared: Sequence[Row]) -> list[Row]:
         """Plays the rows of an earlier path, and then more until every pair occurs. Returns all its rows."""
@@ -96,20 +103,26 @@ class Pairs:
         groups = [frozenset({index}) for index in candidates] + list(self._pairs(candidates))
         played = [*self.table.telling_cases(covered), *self.table.telling_cases(path)]
         rows = [self.table.row_of(case) for case in dict.fromkeys(played)]
-        sharp = [row for row in rows if all(self.choices[index].grade != "coarse" for index in row)]
+        sharp = [row for row in rows if self._is_sharp(row)]
         covering = self.table.covering(path)
         if path != covered:
             covering.conflicts += self.table.conflicts[covered.name]
-        options = sum(bool(self.choices[index].options) for index in candidates)
+        own_options = [index for index in candidates if self.choices[index].options]
+        most = (len(own_options) + 1) // 2 if path.slow or path.traced else _MOST_SEPARATING
         added: list[Row] = []
-        for _ in range((options + 1) // 2 if path.slow or path.traced else 2 * options):
-            row = covering.separating_row(groups, sharp + added, candidates)
+        for _ in range(most if own_options else 0):
+            row = covering.separating_row(groups, sharp + added, candidates, self.revealing)
             if not row:
                 break
             recording = self.table.record(row, path).recording
             if recording and tolerance.is_telling(recording):
                 added.append(row)
         return added
+
+    def _is_sharp(self, row: Row) -> bool:
+        """Whether a row has no coarse choice, and no option at 0."""
+        chosen = self.table.chosen(row)
+        return all(choice.grade != "coarse" and all(choice.options.values()) for choice in chosen)
 
     def _is_everyday(self, index: int) -> bool:
         choice = self.choices[index]
@@ -174,10 +187,21 @@ class Pairs:
         ]
 
     def _next_row(self, covering: Covering, usable: Sequence[int]) -> Row | None:
-        """Rows without a coarse choice come first. Then each coarse choice gets rows of its own."""
+        """Rows in which faults show best come first, then those with defaults and zeros, which can hide one.
+
+        Last, each coarse choice gets rows of its own.
+        """
         coarse = [index for index in usable if self.choices[index].grade == "coarse"]
         sharp = [index for index in usable if index not in coarse]
+        if row := covering.next_row([index for index in sharp if not self._hides(index)]):
+            return covering.extended(row, self.revealing)
         for candidates in [sharp, *([index, *sharp] for index in coarse)]:
             if row := covering.next_row(candidates):
                 return row
         return None
+
+    def _hides(self, index: int) -> bool:
+        """Whether a choice takes the place of a revealing value with 0 or the default."""
+        choice = self.choices[index]
+        is_revealing_factor = any(choice.factor == self.choices[other].factor for other in self.revealing)
+        return is_revealing_factor and not any(choice.options.values())

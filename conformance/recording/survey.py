@@ -93,9 +93,9 @@ class Survey:
             if path.trains and not self.table.is_refused(path):
                 for case in self.special_cases:
                     self.recordings.record(case, path.name)
-            most_options = self._each_option_once(path)
+            option_rows = self._each_option_once(path)
             if path.trains:
-                self._each_event_once(most_options, path)
+                self._each_event_once(option_rows, path)
             if path.trains and self.info.kind != "recipe":
                 shared = self.pairs.cover(path, shared)
                 quickest = self.first if path.traced else path
@@ -109,18 +109,18 @@ class Survey:
             except ValueError as error:
                 raise BadInput(f"In the baseline, {error}. Upgrade optconform.") from None
 
-    def _each_option_once(self, path: Path) -> Row:
-        """Plays each option at its ordinary value, and returns the row that has the most of them."""
+    def _each_option_once(self, path: Path) -> list[Row]:
+        """Plays each option at its ordinary value, and returns the rows."""
         own_options = [index for index in self.table.having("ordinary") if self.choices[index].options]
         rows = self._each_once(own_options, frozenset(), path)
         if self.info.kind == "recipe" or not own_options:
             self.table.record(frozenset(), path)
-        return max(rows, key=len, default=self.effects.usual)
+        return rows
 
-    def _each_event_once(self, most_options: Row, path: Path) -> None:
+    def _each_event_once(self, option_rows: Sequence[Row], path: Path) -> None:
         """Plays each event by itself, so that a fault in one is plain, and two releases have cases in common.
 
-        One that is too slow to trace for the pairs also meets `most_options` here.
+        One that is too slow to trace for the pairs also meets the `option_rows` here.
         """
         unseen, usual = self.table.unseen(path), self.effects.usual
         events = [
@@ -133,8 +133,10 @@ class Survey:
             self._each_once([index], usual, path)
         slow = [index for index in events if path.traced and self.choices[index].slow_to_trace]
         apart = [index for index in slow if self.choices[index].grade == "alone"]
-        for some in [[index for index in slow if index not in apart], *([index] for index in apart)]:
-            self._each_once(some, most_options, path)
+        for row in option_rows:
+            self._each_once([index for index in slow if index not in apart], row, path)
+        for index in apart:
+            self._each_once([index], max(option_rows, key=len, default=usual), path)
 
     def _each_once(self, candidates: Sequence[int], beside: Row, path: Path) -> list[Row]:
         """Plays few rows that hold each of `candidates`, with `beside` where it fits, and returns them."""
