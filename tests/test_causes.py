@@ -148,14 +148,15 @@ def test_an_answer_explains_only_what_it_is_large_enough_for():
 
 def law(answer, **options):
     case = Case("resume", options, {"variations": ["resumed"]} if options else {})
-    return Finding("toy.A", "default", "float32", "law", "identified", answer, case=case)
+    gap = Gap(3, 0, 0.5, 0.25, 1e-6, 0.25, 2.5e5, share=0.5) if options else None
+    return Finding("toy.A", "default", "float32", "law", "identified", answer, case=case, gap=gap)
 
 
 def test_a_law_that_breaks_or_is_fixed_is_one_change_and_not_gone():
     holds, broken = run(same, law("holds")), run(same, law("broken", momentum=0.5))
     comparison = compare(holds, broken)
     (cause,) = comparison.failures
-    assert "momentum" in cause.what and "resum" in cause.what
+    assert "resum" in cause.what and "Everyone" not in cause.affects
     assert [change.kind for change in cause.changes] == ["changed"] and not comparison.notices
     assert told(broken, holds) == ["it now keeps the law `resume`"]
 

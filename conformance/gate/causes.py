@@ -74,6 +74,8 @@ class _Group:
     """The paths that it is confined to; none if it is on all."""
     is_certain: bool = True
     """Whether `when` has every condition that fits."""
+    affects: str = ""
+    """Who is affected, where `when` does not say."""
 
 
 @dataclass(frozen=True)
@@ -318,7 +320,7 @@ def _of_evidence(change: Change, all_changes: Sequence[Change], sides: Sides) ->
     if finding.kind == LAW:
         broken = laws_causes.causes(replace(sides.new, findings=[finding]))
         if broken and change.new:
-            return _Group([change], "", broken[0].what, size=broken[0].size)
+            return _Group([change], "", broken[0].what, size=broken[0].size, affects=broken[0].affects)
         if change.new and change.new.answer == HOLDS:
             return _Group([change], "", f"it now keeps the law `{finding.case.name}`", size=change.size)
         return _Group([change], "", f"the law `{finding.case.name}`: {change.sentence}", size=change.size)
@@ -341,12 +343,13 @@ def _cause(same: Sequence[_Group], sides: Sides, waiver: str) -> Cause:
         what = ", ".join(filter(None, [when, first.says]))
     if 0 < first.size < ROUNDING:
         what += ", which is no more than rounding"
-    affects = f"Only training {when}." if when else "Everyone who uses it."
+    affects = first.affects or (f"Only training {when}." if when else "Everyone who uses it.")
     if not first.is_certain:
         affects = "Too few cases changed to be sure: any two things in the example may be what matters."
     affects = f"{affects} {paths.notes(first.on)}".strip()
     who = summary.few(change.finding.target for change in changes)
-    return Cause(who, what, changes, first.size, affects, _advice(first, sides, is_for_all=not when), waiver)
+    is_for_all = not when and not first.affects
+    return Cause(who, what, changes, first.size, affects, _advice(first, sides, is_for_all), waiver)
 
 
 def _advice(each: _Group, sides: Sides, is_for_all: bool) -> str:
