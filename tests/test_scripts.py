@@ -106,3 +106,30 @@ def test_a_baseline_made_by_grafting_says_how_to_renew_it(repository, tmp_path, 
     assert all(
         target.recipe and not target.recipe.stand_in for target in gate.load(baseline).targets.values()
     )
+
+
+DIES_ON_THE_MINIATURE = """
+import os, torch
+
+class Fragile(torch.optim.SGD):
+    def step(self):
+        if "FRAGILE" in os.environ and self.param_groups[0]["params"][0] is not model.weight:
+            os._exit(195)
+        super().step()
+
+model = torch.nn.Linear(9, 7)
+optimizer = Fragile(model.parameters(), 0.1, momentum=0.9)
+for step in range(100):
+    optimizer.zero_grad()
+    model(torch.ones(9)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_process_that_dies_once_it_is_read_leaves_the_run_incomplete_and_unchanged(examples, monkeypatch):
+    (examples / "fragile.py").write_text(DIES_ON_THE_MINIATURE)
+    assert not gate.update(["python fragile.py"], examples / gate.BASELINE, Settings())[0].problems
+    monkeypatch.setenv("FRAGILE", "1")
+    comparison = gate.check([], examples / gate.BASELINE, Settings())
+    assert (comparison.exit_status, comparison.failures, comparison.new.concerns) == (3, [], [])
+    assert "exit status 195" in comparison.new.problems[0]

@@ -8,18 +8,14 @@ no longer fits its rule, is evidence for a cause, or a cause of its own if none 
 import bisect
 import dataclasses
 import statistics
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from optconform.adapters import paths
-from optconform.adapters.scenario import RATE_NAMES
-from optconform.probing.roles import ALIASES
 from optconform.recording import laws_causes, options
-from optconform.recording.events import EVENTS, LAW_OF_EVENT
 from optconform.recording.laws import HOLDS
-from optconform.reference.traits import TRAITS
 from optconform.reports import phrases, summary
 from optconform.reports.changes import Cause, Change
 from optconform.reports.findings import LAW, Finding
@@ -28,54 +24,9 @@ from optconform.reports.model import Results
 from . import wording
 from .agreement import plainness
 from .conditions import Cluster, Locator
+from .explaining import ROUNDING, ChangeGroup, accounts_for, is_shown_by, roles_of, suspects
 
-ROUNDING = 1e-6
-"""A change of less than this share of the update is of the size of float32's rounding."""
 _ORDERS_OF_SIZE = (ROUNDING, 1e-4, 1e-2, 1)
-_LARGE_ENOUGH = 0.01
-"""One change can explain another of a hundred times its size, as inputs differ from case to case."""
-_SHOWS_WITH = {
-    "momentum-rule": {"momentum", "varying-rate", "group", "own-groups"},
-    "nesterov": {"nesterov", "momentum"},
-    "dampening": {"dampening", "momentum"},
-    "amsgrad": {"amsgrad", "beta2"},
-    "weight-decay": {"weight_decay"},
-    "epsilon": {"eps", "momentum", "beta2", "rho"},
-    "epsilon-with-momentum": {"eps", "momentum"},
-    "zero-rate": {"varying-rate", "momentum"},
-    "zero-momentum": {"varying", "changing-options", "momentum"},
-    "no-gradient": {"no-gradient", "momentum", "weight_decay"},
-    "step-count": {"no-gradient"},
-    "sparse-rows": {"sparse", "momentum"},
-    "sparse-repeats": {"sparse"},
-    "overflow-step": {"loss-scaling"},
-    "overflow-count": {"loss-scaling"},
-    "restore": {"resume", "momentum"},
-    "schedule-start": {"varying-rate"},
-    "initial-accumulator": {"initial"},
-}
-"""The roles and events under which a trait's answer shows in a recording."""
-_ALWAYS_SHOWS = ("", "no-momentum", "no-initial")
-_ROLES = {alias: role for role, aliases in ALIASES.items() for alias in aliases}
-
-
-@dataclass
-class _Group:
-    """The changes of one target that have one cause."""
-
-    changes: list[Change]
-    """The first is the example."""
-    when: str
-    says: str = ""
-    """What changed, where an answer or a default names it."""
-    effect: str = ""
-    size: float = 0.0
-    on: set[str] = field(default_factory=set)
-    """The paths that it is confined to; none if it is on all."""
-    is_certain: bool = True
-    """Whether `when` has every condition that fits."""
-    affects: str = ""
-    """Who is affected, where `when` does not say."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +65,7 @@ def _on_by_default(defaults: Sequence[Finding], changes: Sequence[Change]) -> di
     return required | {finding.case.name: finding.answer != "off" for finding in defaults}
 
 
-def _sort_of(each: _Group, sides: Sides) -> tuple[str, bool, int]:
+def _sort_of(each: ChangeGroup, sides: Sides) -> tuple[str, bool, int]:
     """Keeps apart what only shares its condition, and differs in its kind, target or order of size."""
     first = each.changes[0]
     target = sides.old.targets.get(first.finding.target)
@@ -124,20 +75,20 @@ def _sort_of(each: _Group, sides: Sides) -> tuple[str, bool, int]:
 
 def _of_target(
     changes: Sequence[Change], unchanged: Sequence[Finding], on_by_default: dict[str, bool], sides: Sides
-) -> list[_Group]:
+) -> list[ChangeGroup]:
     recorded = [change for change in changes if change.finding.kind == "recording"]
     named = [change for change in changes if _is_named(change)]
     evidence = [change for change in changes if change.finding.kind != "recording" and not _is_named(change)]
 
     groups = [_of_answers(same, unchanged) for same in summary.grouped(named, _answers).values()]
     groups.sort(key=lambda each: -each.size)
-    leads, roles = list(groups), _roles_of(on_by_default.keys())
+    leads, roles = list(groups), roles_of(on_by_default.keys())
     steady = [finding for finding in unchanged if finding.recording]
     for same_kind in summary.grouped(recorded, lambda change: change.kind).values():
-        locator = Locator(same_kind, steady, sides.new.recordings, on_by_default, _suspects(evidence))
+        locator = Locator(same_kind, steady, sides.new.recordings, on_by_default, suspects(evidence))
         for cluster in locator.clusters():
             found = _of_cluster(cluster, sides)
-            lead = next((lead for lead in leads if _names(lead, cluster, found, roles)), None)
+            lead = next((lead for lead in leads if is_shown_by(lead, cluster, found, roles)), None)
             if not lead:
                 groups.append(found)
                 continue
@@ -150,7 +101,7 @@ def _of_target(
 
     for change in _most_telling_first(evidence):
         signs = _on_every_path(change, evidence) if change.finding.kind == LAW else [change]
-        homes = [each for each in groups if any(_accounts_for(each, sign) for sign in signs)]
+        homes = [each for each in groups if any(accounts_for(each, sign) for sign in signs)]
         if homes:
             max(homes, key=lambda each: each.size).changes.append(change)
         else:
@@ -161,17 +112,6 @@ def _of_target(
 def _on_every_path(law: Change, evidence: Sequence[Change]) -> list[Change]:
     """The changes of the same law. It is one behaviour, although only some paths record its event."""
     return [change for change in evidence if change.finding.key.question == law.finding.key.question]
-
-
-def _suspects(evidence: Sequence[Change]) -> set[str]:
-    """The events that every changed probe is about, and the event and options that a changed law needs."""
-    laws = [
-        side.case for change in evidence for side in (change.old, change.new) if side and side.kind == LAW
-    ]
-    about = [_SHOWS_WITH.get(change.finding.kind, set()) for change in evidence if change.finding.kind != LAW]
-    of_probes = set(EVENTS).intersection(*about) if about else set()
-    of_laws = {event for event, law in LAW_OF_EVENT.items() if any(case.name == law for case in laws)}
-    return of_probes.union(of_laws, *(case.options for case in laws))
 
 
 def _most_telling_first(evidence: Sequence[Change]) -> list[Change]:
@@ -206,7 +146,7 @@ def _answers(change: Change) -> tuple[str, ...]:
     return finding.kind, finding.case.name if finding.kind == "default" else "", *answers
 
 
-def _of_answers(changes: list[Change], unchanged: Sequence[Finding]) -> _Group:
+def _of_answers(changes: list[Change], unchanged: Sequence[Finding]) -> ChangeGroup:
     changes = sorted(changes, key=lambda change: plainness(change.finding))
     first = changes[0]
     finding = first.finding
@@ -219,10 +159,10 @@ def _of_answers(changes: list[Change], unchanged: Sequence[Finding]) -> _Group:
         other.kind == finding.kind != "default" and other.path not in here for other in unchanged
     )
     when = wording.joined(wording.situation_of(finding).when, wording.of_dtypes(changes))
-    return _Group(changes, when, says, first.effect, first.size, here if is_confined else set())
+    return ChangeGroup(changes, when, says, first.effect, first.size, here if is_confined else set())
 
 
-def _of_cluster(cluster: Cluster, sides: Sides) -> _Group:
+def _of_cluster(cluster: Cluster, sides: Sides) -> ChangeGroup:
     """Its example is the plainest case whose change is not much smaller than is usual in the cluster."""
     middle = statistics.median_high(change.size for change in cluster.changes)
     changes = sorted(
@@ -235,7 +175,7 @@ def _of_cluster(cluster: Cluster, sides: Sides) -> _Group:
     cluster = dataclasses.replace(cluster, changes=changes)
     is_confined = sides.is_one_run or not cluster.is_everywhere
     on = {change.finding.path for change in changes} if is_confined else set()
-    return _Group(
+    return ChangeGroup(
         changes,
         wording.of_cluster(cluster),
         _ignoring(cluster, sides),
@@ -258,72 +198,17 @@ def _ignoring(cluster: Cluster, sides: Sides) -> str:
     return ""
 
 
-def _roles_of(options: Collection[str]) -> dict[str, str]:
-    """By option. If none is named like a momentum, then any with a name of its own may be that."""
-    if {"momentum", "beta1"} & {_ROLES.get(name) for name in options}:
-        return _ROLES
-    return dict.fromkeys(options, "momentum") | _ROLES
-
-
-def _names(lead: _Group, cluster: Cluster, found: _Group, roles: dict[str, str]) -> bool:
-    """Whether a changed answer or default is what a cluster of recordings shows."""
-    first, example = lead.changes[0], found.changes[0]
-    if first.finding.kind == "default":
-        return _shows_default(first, cluster)
-    if example.kind != "changed" or not _is_present(lead, example):
-        return False
-    if first.finding.kind == "inputs":
-        return not found.size  # the steps themselves are as they were
-    if lead.size < _LARGE_ENOUGH * min(found.size, 1):
-        return False
-    shows_with = _SHOWS_WITH.get(first.finding.kind, set())
-    about = {roles.get(term.name, term.name) for term in cluster.terms if term.test != "unset"}
-    always_shows = first.finding.kind not in TRAITS or TRAITS[first.finding.kind].needs in _ALWAYS_SHOWS
-    return about <= shows_with and bool(about or always_shows)
-
-
-def _shows_default(change: Change, cluster: Cluster) -> bool:
-    name, cases = change.finding.case.name, [each.finding.case for each in cluster.changes]
-    if change.kind == "gone" and any(term.name == name for term in cluster.terms):
-        return True
-    if cluster.changes[0].kind != "changed" or (change.kind == "gone" and change.finding.answer == "off"):
-        return False
-    if name in RATE_NAMES[:2]:  # every other case sets the learning rate itself
-        return all(case.events.keys() & {"defaults", "own-schedule", "rates-only"} for case in cases)
-    return not any(name in case.options for case in cases)
-
-
-def _is_present(each: _Group, change: Change) -> bool:
-    """Whether a cause was seen on a change's path, and in its dtype or in the usual one."""
-    places = {(side.path, side.dtype) for c in each.changes for side in (c.old, c.new) if side}
-    return any(
-        {(side.path, side.dtype), (side.path, "float32")} & places
-        for side in (change.old, change.new)
-        if side
-    )
-
-
-def _accounts_for(each: _Group, change: Change) -> bool:
-    """Whether a probe that fits no more, or fits again, is only another sign of this cause."""
-    if change.kind == "gone":  # the probes of a family stop with its first
-        return each.changes[0].finding.kind != "default" or len(each.changes) > 1
-    if change.finding.kind == LAW:
-        return each.changes[0].finding.kind != LAW and _is_present(each, change)
-    if (change.kind == "raises") != (each.changes[0].kind == "raises") or not _is_present(each, change):
-        return False
-    # A probe's gap grows over its steps, so even a small cause can account for it.
-    return each.size >= ROUNDING or change.size < 1e3 * ROUNDING
-
-
-def _of_evidence(change: Change, all_changes: Sequence[Change], sides: Sides) -> _Group:
+def _of_evidence(change: Change, all_changes: Sequence[Change], sides: Sides) -> ChangeGroup:
     finding = change.finding
     if finding.kind == LAW:
         broken = laws_causes.causes(replace(sides.new, findings=[finding]))
         if broken and change.new:
-            return _Group([change], "", broken[0].what, size=broken[0].size, affects=broken[0].affects)
+            return ChangeGroup([change], "", broken[0].what, size=broken[0].size, affects=broken[0].affects)
         if change.new and change.new.answer == HOLDS:
-            return _Group([change], "", f"it now keeps the law `{finding.case.name}`", size=change.size)
-        return _Group([change], "", f"the law `{finding.case.name}`: {change.sentence}", size=change.size)
+            return ChangeGroup([change], "", f"it now keeps the law `{finding.case.name}`", size=change.size)
+        return ChangeGroup(
+            [change], "", f"the law `{finding.case.name}`: {change.sentence}", size=change.size
+        )
     here = {other.finding.path for other in all_changes if other.finding.question == finding.question}
     is_confined = any(
         (other.target, other.question) == (finding.target, finding.question) and other.path not in here
@@ -331,10 +216,10 @@ def _of_evidence(change: Change, all_changes: Sequence[Change], sides: Sides) ->
     )
     when = wording.joined(wording.situation_of(finding).when, wording.of_dtypes([change]))
     says = "" if change.effect else f"{phrases.subject(finding.kind)}: {change.sentence}"
-    return _Group([change], when, says, change.effect, change.size, here if is_confined else set())
+    return ChangeGroup([change], when, says, change.effect, change.size, here if is_confined else set())
 
 
-def _cause(same: Sequence[_Group], sides: Sides, waiver: str) -> Cause:
+def _cause(same: Sequence[ChangeGroup], sides: Sides, waiver: str) -> Cause:
     """One cause from the like groups of several targets. The largest speaks for all."""
     first, changes = same[0], [change for each in same for change in each.changes]
     when = wording.joined(paths.when(first.on), first.when)
@@ -352,7 +237,7 @@ def _cause(same: Sequence[_Group], sides: Sides, waiver: str) -> Cause:
     return Cause(who, what, changes, first.size, affects, _advice(first, sides, is_for_all), waiver)
 
 
-def _advice(each: _Group, sides: Sides, is_for_all: bool) -> str:
+def _advice(each: ChangeGroup, sides: Sides, is_for_all: bool) -> str:
     avoid = paths.way_out(each.on)
     if sides.is_one_run:
         return avoid or "Keep to one of the two, so that your runs can be compared."

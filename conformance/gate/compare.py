@@ -133,7 +133,7 @@ def compare(old: Results, new: Results, waivers: Sequence[Waiver] = (), accept: 
         old=old,
         new=new,
         compared=len(outcome.compared),
-        uncompared=_uncompared(old, new, outcome, comparer),
+        uncompared=_uncompared(outcome, comparer, recipes.reshaped),
         failures=_failures(open_changes, sides, comparer),
         notices=list(_notices(outcome.notices, old)),
         waived=waived,
@@ -145,9 +145,12 @@ def compare(old: Results, new: Results, waivers: Sequence[Waiver] = (), accept: 
     return recipes.add_to(comparison, waivers)
 
 
-def _uncompared(old: Results, new: Results, outcome: _Outcome, comparer: _Comparer) -> list[str]:
-    """A sentence for each target that was asked for, and of which nothing could be compared."""
-    sentences = {}
+def _uncompared(outcome: _Outcome, comparer: _Comparer, reshaped: Sequence[str]) -> list[str]:
+    """A sentence for each target that was asked for, and of which nothing could be compared.
+
+    The recipes that are `reshaped` have been compared as data.
+    """
+    old, new, sentences = comparer.old, comparer.new, {}
     for finding in old.findings:
         if lacking := missing_packages(finding, old, new):
             sentences[lacking[0]] = (
@@ -156,6 +159,8 @@ def _uncompared(old: Results, new: Results, outcome: _Outcome, comparer: _Compar
     held = {finding.target for finding in old.findings if finding.dtype and finding.status in MEASURED}
     present = {target for target, _ in comparer.places} - comparer.cut_off
     for target in sorted(present - {finding.target for finding in outcome.compared}):
+        if any(selection.matches(target, name) for name in reshaped):
+            continue
         if target in held:
             sentences[target] = f"{target}: the two runs have no measurement of it in common."
         elif target in new.selection:

@@ -95,9 +95,7 @@ class RecipeChanges:
             for name in self.reshaped
             if all(cause.who != name for cause in failures)
         ]
-        comparison.uncompared = [
-            sentence for sentence in comparison.uncompared if not sentence.startswith(tuple(self.reshaped))
-        ] + [
+        comparison.uncompared += [
             f"{name}: the baseline is of format 1, which measured a stand-in's tensors in place of the "
             "recipe's own. To renew it, run the check with --update, in the environment that you trust."
             for name in self.outdated

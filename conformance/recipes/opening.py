@@ -142,7 +142,7 @@ def _installed(known: Sequence[Framework], python: Interpreter) -> list[Framewor
 
 
 def _why(failure: Failed, worker: ScriptWorker, settings: Settings) -> str:
-    reason = str(failure).partition(". Its last output")[0].replace("the worker died", "its process died")
+    reason = str(failure)
     if failure.stage == "hung":
         reason = (
             f"it had not taken {UPDATES} updates after {LOAD * settings.timeout:g} s, and was stopped. "

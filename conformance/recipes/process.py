@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -21,7 +22,7 @@ from optconform.reports.masking import mask
 from optconform.running import interpreter
 from optconform.running.environment import Interpreter
 from optconform.running.settings import Settings
-from optconform.running.workers import Worker
+from optconform.running.workers import Failed, Worker
 
 from .command import Command
 
@@ -65,6 +66,7 @@ class ScriptWorker(Worker):
         self.cwd = folder
         self.log = deque(maxlen=200)
         self.undone: journal.Undone | None = None
+        self.has_started = False
 
     def end_children(self) -> None:
         """Ends what the script started, even what has left its session."""
@@ -109,11 +111,21 @@ class ScriptWorker(Worker):
 
     def last_output(self) -> str:
         """The end of what the script printed, once it has been closed."""
-        if hasattr(self, "drain"):
+        if self.drain.is_alive():
             self.drain.join(1)
         text = mask(b"".join(self.log).decode(errors="replace"), [self.script.text])
         lines = [line.rstrip().rpartition("\r")[2] for line in text.split("\n") if line.strip()]
         return "\n".join(f"    {line[:_LONGEST_LINE]}" for line in lines[-_LAST_LINES:])
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # A new process would have none of the script's objects, and its errors would count as changes.
+        if self.has_started:
+            raise Failed("stopped", "", "its process has ended")
+        self.has_started = True
+        return super()._start()
+
+    def _ended(self, status: str, was_killed: bool) -> Failed:
+        return Failed("stopped", "", f"its process died: {status}")
 
     def _show(self, text: str) -> None:
         sys.stderr.write(mask(text, [self.script.text]))

@@ -166,10 +166,15 @@ class Worker:
         if waited:
             message = f"no answer in {round(waited, 1):g} s, so the worker was stopped (see --timeout)"
             return Failed("hung", "", message)
-        name = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit status {code}"
-        last = b"".join(self.log).decode(errors="replace").strip().splitlines()[-1:]
-        message = f"the worker died: {name}" + "".join(f". Its last output: {line[-200:]}" for line in last)
-        return Failed("stopped" if code in (-9, -15) else "crashed", "", message)
+        status = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit status {code}"
+        return self._ended(status, was_killed=code in (-9, -15))
+
+    def _ended(self, status: str, was_killed: bool) -> Failed:
+        """The failure of the request during which the process ended."""
+        message = f"the worker died: {status}"
+        if lines := b"".join(self.log).decode(errors="replace").strip().splitlines():
+            message += f". Its last output: {lines[-1][-200:]}"
+        return Failed("stopped" if was_killed else "crashed", "", message)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
