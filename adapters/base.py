@@ -78,6 +78,7 @@ class Run:
         self.altered = False
         self.inner_dtype = ""
         self.updates = 1
+        self.reads_loss = False
 
     def read(self) -> list[np.ndarray]:
         """The parameters."""
@@ -188,7 +189,13 @@ class Run:
             theta = theta[:, elements]
         settings = self.schedules or self.stacked()
         return Trajectory(
-            theta.astype(float), elements, settings, self.altered, self.inner_dtype, self.updates
+            theta.astype(float),
+            elements,
+            settings,
+            self.altered,
+            self.inner_dtype,
+            self.updates,
+            self.reads_loss,
         )
 
     def stacked(self) -> dict[str, np.ndarray]:

@@ -163,6 +163,8 @@ class Trajectory:
     """A half-precision type that a step computed in although the parameters are wider."""
     updates: int = 1
     """The most updates that one step made, each with a gradient of its own, as in L-BFGS."""
+    reads_loss: bool = False
+    """Whether a step asked for the loss as well as its gradient."""
 
 
 @dataclass(frozen=True)

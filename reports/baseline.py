@@ -1,5 +1,6 @@
 """The text of a baseline: sorted, a finding a line, with each target's recordings packed at the end."""
 
+import lzma
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,9 @@ from .model import FORMAT, Results, Target
 _HEAD = ("selection", "folder", "requested_paths", "environments", "revisions")
 """The fields of `Results` that stand on a line each."""
 _WIDTH = 110
+_FILTERS = [{"id": lzma.FILTER_LZMA2, "dict_size": 2**20, "lc": 1, "pb": 0}]
+"""What suits a few hundred kilobytes of floats that lie at any offset."""
+_XZ = b"\xfd7zXZ"
 
 
 class _Line(Struct, array_like=True):
@@ -25,7 +29,7 @@ class _Line(Struct, array_like=True):
     """Its name, if it has nothing else."""
     outcome: str | tuple[str, ...]
     status: Status | None = None
-    """Left out where it is `identified`."""
+    """Left out where it is `identified`, and for a default."""
 
 
 class _RecordedCase(Struct, array_like=True):
@@ -111,7 +115,11 @@ def _line(finding: Finding) -> list[Any]:
     case = finding.case if finding.case.options or finding.case.events else finding.case.name
     outcome = finding.candidates or finding.answer or finding.failure
     line = [finding.target, finding.path, finding.dtype, finding.kind, case, outcome]
-    return line if finding.status == "identified" else [*line, finding.status]
+    return line if finding.status == _usual_status(finding.kind) else [*line, finding.status]
+
+
+def _usual_status(kind: str) -> Status:
+    return "recorded" if kind == "default" else "identified"
 
 
 def _pack(findings: list[Finding], recordings: Mapping[str, Recording]) -> dict[str, bytes]:
@@ -125,7 +133,9 @@ def _pack(findings: list[Finding], recordings: Mapping[str, Recording]) -> dict[
         keys = [key for key in dict.fromkeys(f.recording for f in own) if key and key not in stored]
         stored.update(keys)
         content = _Packed(list(places), recorded, [recordings[key] for key in keys])
-        packed[target] = zlib.compress(msgspec.msgpack.encode(content, order="deterministic"), 9)
+        packed[target] = lzma.compress(
+            msgspec.msgpack.encode(content, order="deterministic"), filters=_FILTERS
+        )
     return packed
 
 
@@ -158,16 +168,22 @@ def unpack(packed: Mapping[str, bytes], kind: Any, largest: int) -> dict[str, An
     unpacked, room = {}, largest
     for target, compressed in packed.items():
         try:
-            data = zlib.decompressobj().decompress(compressed, max(room, 1))
+            # Format 1 has zlib's streams.
+            stream = (
+                lzma.LZMADecompressor(memlimit=largest)
+                if compressed.startswith(_XZ)
+                else zlib.decompressobj()
+            )
+            data = stream.decompress(compressed, max(room, 1))
             unpacked[target] = msgspec.msgpack.decode(data, type=kind)
-        except (zlib.error, ValueError, msgspec.DecodeError):
+        except (lzma.LZMAError, zlib.error, ValueError, msgspec.DecodeError):
             raise msgspec.ValidationError(f"the recorded numbers of {target} are damaged") from None
         room -= len(data)
     return unpacked
 
 
 def _finding(line: _Line) -> Finding:
-    status = line.status or "identified"
+    status = line.status or _usual_status(line.kind)
     case = Case(line.case) if isinstance(line.case, str) else line.case
     outcome: dict[str, Any] = {"answer": line.outcome}
     if isinstance(line.outcome, tuple):

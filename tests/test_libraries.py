@@ -163,7 +163,7 @@ def test_an_algorithm_that_only_resembles_a_rule_needs_no_attention(channel):
     notes = Notes(subject.name)
     identify.identify(subject, notes)
     assert not notes.family
-    assert "follows adam on a vector" in notes.findings[0].detail
+    assert "follows adam on the first probe" in notes.findings[0].detail
 
 
 def test_mlx_has_no_bias_correction():

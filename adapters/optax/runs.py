@@ -116,6 +116,7 @@ class OptaxRun(Run):
                 if not asks or not self.untried:
                     raise
                 self.given, *self.untried = self.untried
+                self.reads_loss = True
 
     def step(self, gradients: list[Any]) -> None:
         given = self.tensors(gradients, self.scenario.gradient_dtype)

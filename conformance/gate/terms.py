@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from optconform.recording.events import KINDS_OF_EVENT, options_set_by
+from optconform.recording.options import is_scale
 from optconform.reports.findings import Case
 
 _LONG = 100
@@ -38,7 +39,8 @@ def terms_of(case: Case, on_by_default: dict[str, bool]) -> frozenset[Term]:
             set_later[option] = True
     given = {name: bool(value) for name, value in case.options.items()}
     for name, is_on in (on_by_default | given | set_later).items():
-        terms.add(Term("on" if is_on else "off", name))
+        if not is_scale(name):  # to say that there is a learning rate is to say nothing
+            terms.add(Term("on" if is_on else "off", name))
         terms.add(Term("is", name, repr(case.options[name])) if name in case.options else Term("unset", name))
     for name, value in case.events.items():
         if name == "steps" and (not isinstance(value, int) or value <= _LONG):

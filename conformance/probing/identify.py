@@ -57,7 +57,8 @@ def identify(
             identification = Identification(subject, notes, member, path, dtype, dict(earlier))
             identification.run_probes(wanted)
             known[path.name, dtype] = identification.known
-            if len(known) == 1 and subject.library and _only_resembles(notes):
+            may_be_other = subject.library or member.main.reads_loss
+            if len(known) == 1 and may_be_other and _only_resembles(notes):
                 return Identity(search.schedules, None, {})
     return Identity(search.schedules, member.setup.binding, known)
 
@@ -66,10 +67,11 @@ def _only_resembles(notes: Notes) -> bool:
     """Takes the family back if the very first path leaves its rule, and says whether it did.
 
     Many of a library's algorithms are a known rule on the main probe's one vector, and their own on matrices.
+    One that reads the loss may be a known rule only while the loss is large.
     """
     departure = next((finding for finding in notes.findings if finding.status == "unknown"), None)
     if departure:
-        detail = f"It follows {notes.family} on a vector, but is another algorithm. {departure.detail}"
+        detail = f"It follows {notes.family} on the first probe, but is another algorithm. {departure.detail}"
         family = structs.replace(departure, kind="family", case=NO_CASE, detail=detail, rivals={})
         notes.findings = [*(finding for finding in notes.findings if finding.kind == "path"), family]
         notes.family, notes.exhibits = "", []

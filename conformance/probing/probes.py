@@ -8,7 +8,7 @@ import numpy as np
 
 from . import inputs
 
-REVISIONS: dict[str, int] = {"family": 2}
+REVISIONS: dict[str, int] = {"family": 3}
 """Raise a trait's number from 1 when its probe or answers change, so that no framework is blamed."""
 
 DYADIC = {"beta1": 0.625, "beta2": 0.75, "rho": 0.75, "eps": 0.125}
