@@ -275,3 +275,10 @@ def test_a_broken_adapter_is_not_blamed_on_its_framework(project, edits, check):
 def test_a_nonconforming_framework_is_not_blamed_on_its_adapter(project):
     project.release({"param += self": "param += 0 * self"})
     assert "FAILED" not in project("self-check", "toy")
+
+
+def test_a_check_of_an_unchanged_release_plays_only_the_baseline_s_cases(cli, tmp_path):
+    targets = ["torch.optim.SGD", "torch.optim.lr_scheduler.CyclicLR"]
+    assert cli("check", *targets, "--update", cwd=tmp_path).returncode == 0
+    done = cli("check", cwd=tmp_path)
+    assert done.returncode == 0 and "Notices" not in done.stdout, done.stdout

@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import defaultdict
 
 import pytest
 from conftest import SGD_TARGETS
@@ -160,3 +161,19 @@ def test_own_targets_of_the_other_frameworks(repository):
 def test_octave_files(repository, tmp_path, rule):
     file = shutil.copy(repository / "tests" / "octave" / f"rule_{rule}.m", tmp_path / "sgd.m")
     optconform.assert_follows(file, momentum_rule=f"rule-{rule}", weight_decay="coupled")
+
+
+def test_each_option_that_has_an_effect_is_recorded_on_every_path(sgd_run):
+    """One that is refused beside a default, as `nesterov` is without momentum, is not given up."""
+    results = files.load(sgd_run / "results.json")
+    recorded = defaultdict(set)
+    for finding in results.findings:
+        if finding.recording:
+            recorded[finding.target, finding.path].update(finding.case.options)
+    for (target, path), options in recorded.items():
+        expected = recorded[target, "default"] - {
+            *results.targets[target].coverage.missed,
+            "lr",
+            "learning_rate",
+        }
+        assert expected <= options, (target, path)

@@ -17,7 +17,8 @@ def covered(compared: Sequence[Finding], new: Results) -> str:
         return ""
     runs = sum(finding.kind == "recording" for finding in compared)
     others = summary.count(len(compared) - runs, "other measurement")
-    where = paths.when({finding.path for finding in compared})
+    names = sorted({finding.path for finding in compared}, key=paths.order)
+    where = paths.when(names) if len(names) <= 2 else f"on {len(names)} execution paths ({', '.join(names)})"
     sentence = f"Compared {summary.count(runs, 'recorded run')} and {others}, {where}."
     # The figures are those of the new run, so they hold only for a target whose every recording was compared.
     played = {finding.key for finding in new.findings if finding.recording} - {f.key for f in compared}

@@ -7,7 +7,7 @@ from optconform.adapters.scenario import Path
 from optconform.reports.findings import Case
 from optconform.running.subject import Subject
 
-from . import cases, tolerance
+from . import cases, fixed, tolerance
 from .cases import Choice
 from .covering import Covering, Row
 from .recorder import Played
@@ -20,6 +20,7 @@ class ChoiceTable:
     def __init__(self, subject: Subject, recordings: Recordings) -> None:
         self.info, self.recordings = subject.info, recordings
         self.choices = cases.choices(recordings.recorder.stage)
+        self.unstated = {k: v for k, v in fixed.required(self.info).items() if k != self.info.rate}
         self.needs = [cases.needs(self.choices, choice) for choice in self.choices]
         self.conflicts = {path.name: cases.clashes(self.choices) for path in subject.paths}
         """On each path, the choices that the target refuses together."""
@@ -46,7 +47,9 @@ class ChoiceTable:
         return cases.case_of(self.info, self.chosen(row))
 
     def row_of(self, case: Case) -> Row:
-        return frozenset(index for index, choice in enumerate(self.choices) if choice.is_in(case))
+        """The choices that a case has, those of the required options that it leaves unstated among them."""
+        whole = Case(options=self.unstated | case.options, events=case.events)
+        return frozenset(index for index, choice in enumerate(self.choices) if choice.is_in(whole))
 
     def covering(self, path: Path) -> Covering:
         return Covering([choice.factor for choice in self.choices], self.needs, self.conflicts[path.name])
@@ -54,8 +57,7 @@ class ChoiceTable:
     def unseen(self, path: Path) -> set[int]:
         """The choices that the baseline has no case for. Only these get new cases, so a check is stable."""
         held = [case for case in self.recordings.held_cases(path.name) if not case.name]
-        seen = {i for i, choice in enumerate(self.choices) if any(map(choice.is_in, held))}
-        return set(range(len(self.choices))) - seen
+        return set(range(len(self.choices))).difference(*map(self.row_of, held))
 
     def telling_cases(self, path: Path) -> Iterator[Case]:
         """The cases played so far in which a fault could show."""
@@ -82,9 +84,12 @@ class ChoiceTable:
         """Drops each choice without which the row is still refused, along with those that need it."""
         recorder = self.recordings.recorder
         attempt = recorder.build if recorder.build(self.case(row), path.name).failure else recorder.play
-        row = frozenset(index for index in row if self.choices[index].grade != "default")
-        # What others need is tried last, when they may have gone.
         needed = {self.choices[need].factor for index in row for need in self.needs[index]}
+        # A default sets nothing, but it may be to blame if it leaves off what another choice needs.
+        row = frozenset(
+            i for i in row if self.choices[i].grade != "default" or self.choices[i].factor in needed
+        )
+        # What others need is tried last, when they may have gone.
         for index in sorted(row, key=lambda index: (self.choices[index].factor in needed, -index)):
             if index in row:
                 smaller = self._without(row, index)
@@ -95,14 +100,15 @@ class ChoiceTable:
         self.recordings.keep(self.case(row), path.name, refusal)
         # Other values of the same options are likely refused too. Asking is quicker than narrowing again.
         for alike in self._with_other_values(row):
-            if attempt(self.case(alike), path.name).failure:
+            if attempt(self.case(self.covering(path).completed(alike)), path.name).failure:
                 self.conflicts[path.name].append(alike)
 
     def _with_other_values(self, pair: Row) -> Iterator[Row]:
         """For a pair of choices, the other pairs that set the same options and events."""
 
         def names(index: int) -> set[str]:
-            return {*self.choices[index].options, *self.choices[index].events}
+            choice = self.choices[index]
+            return {choice.factor, *choice.options, *choice.events}
 
         if len(pair) == 2:
             alike = (
