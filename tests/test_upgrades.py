@@ -58,7 +58,10 @@ UPGRADES = [
         old("torch==1.13.1"),
         {
             "torch.optim.SGD": ["`maximize=True`.*`weight_decay`"],
-            "torch.optim.Adam": ["AMSGrad went from ignored to of-raw.*`foreach=True`"],
+            "torch.optim.Adam": [
+                "complex parameters, updates",
+                "AMSGrad went from ignored to of-raw.*`foreach=True`",
+            ],
             "torch.optim.lr_scheduler.SequentialLR": ["learning rates"],
         },
         id="torch-1.12.1-1.13.1",
@@ -73,7 +76,7 @@ UPGRADES = [
         old("tensorflow-cpu==2.10.1"),
         old("tensorflow-cpu==2.11.1"),
         {
-            SGD: ["`decay`|`lr`|stand-still to coast", "stand-still to coast", "`lr`"],
+            SGD: ["stand-still to coast", "`decay`.*raises", "`lr`"],
             RMSPROP: ["ε went from outside-root to inside-root"],
         },
         id="tensorflow-2.10.1-2.11.1",

@@ -189,11 +189,16 @@ def _numbers_of(optimizer: Any) -> dict[str, Any]:
     return signatures.numbers({k: v.numpy().item() if hasattr(v, "numpy") else v for k, v in values.items()})
 
 
+def _constant_rate(*_: Any) -> float:
+    """Keras 3.0 can describe a learning rate that is a function, and not one that is a float."""
+    return 1.0
+
+
 def config_of(optimizer: Any) -> dict[str, Any]:
     """The arguments that make an optimizer like this one, at a constant rate."""
     held, config = rates.held_rate(optimizer), {}
     # A schedule may have no configuration, and JAX empties variables in `fit`.
-    rates.hold_rate(optimizer, 1.0)
+    rates.hold_rate(optimizer, _constant_rate)
     try:
         with contextlib.suppress(NotImplementedError):
             config = dict(optimizer.get_config())

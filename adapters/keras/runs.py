@@ -88,7 +88,9 @@ class KerasRun(Run):
                 self.params
             )
         self.traced: Any = None
-        if self.mode in ("function", "xla", "jit") and not self.thetas:
+        # A wrapper of Keras 2 does not list its own variables.
+        lists_its_state = self.adapter.is_keras_3 or not hasattr(self.optimizer, "inner_optimizer")
+        if self.mode in ("function", "xla", "jit") and not self.thetas and lists_its_state:
             self.fresh_state = [np.array(variable.numpy()) for variable in self.state()]
 
     def state(self) -> list[Any]:
@@ -97,9 +99,9 @@ class KerasRun(Run):
         return variables() if callable(variables) else variables
 
     def restart(self, scenario: Scenario) -> bool:
-        # A wrapper of Keras 2 does not list its own variables, and a step may have made more.
-        is_whole = self.adapter.is_keras_3 or not hasattr(self.optimizer, "inner_optimizer")
-        if self.fresh_state is None or not is_whole or len(self.state()) != len(self.fresh_state):
+        if self.fresh_state is None or len(self.state()) != len(
+            self.fresh_state
+        ):  # a step may have made more
             return False
         for variable, value in zip(self.state(), self.fresh_state):
             variable.assign(value)

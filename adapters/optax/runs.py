@@ -94,7 +94,8 @@ class OptaxRun(Run):
         )
 
     def set(self, option: str, value: float) -> None:
-        self.now[option] = value
+        # `inject_hyperparams` hands over arrays, also where nothing is traced.
+        self.now[option] = value if option == "lr" else jnp.asarray(value)
 
     def updated(self, gradients: Any, state: Any, params: Any, now: dict[str, Any]) -> Any:
         transformation, calls = self.make(now) if now else self.fixed, itertools.count(1)

@@ -7,6 +7,7 @@ no longer fits its rule, is evidence for a cause, or a cause of its own if none 
 
 import bisect
 import dataclasses
+import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from .agreement import plainness
 from .conditions import Cluster, Locator
 from .explaining import ROUNDING, ChangeGroup, accounts_for, is_shown_by, roles_of, suspects
 
+_LOUD = 0.01
 _ORDERS_OF_SIZE = (ROUNDING, 1e-4, 1e-2, 1)
 
 
@@ -41,6 +43,11 @@ class Sides:
     @property
     def is_one_run(self) -> bool:
         return self.old is self.new
+
+
+def harm(cause: Cause) -> float:
+    """What causes are ranked by: their size. But an error shows itself, so a silent change of 1% is worse."""
+    return min(cause.size, _LOUD) if cause.changes[0].kind == "raises" else cause.size
 
 
 def group(changes: Sequence[Change], sides: Sides, waiver: str = "") -> list[Cause]:
@@ -84,7 +91,7 @@ def _of_target(
     groups.sort(key=lambda each: -each.size)
     leads, roles = list(groups), roles_of(on_by_default.keys())
     steady = [finding for finding in unchanged if finding.recording]
-    for same_kind in summary.grouped(recorded, lambda change: change.kind).values():
+    for same_kind in summary.grouped(recorded, _symptom).values():
         locator = Locator(same_kind, steady, sides.new.recordings, on_by_default, suspects(evidence))
         for cluster in locator.clusters():
             found = _of_cluster(cluster, sides)
@@ -107,6 +114,12 @@ def _of_target(
         else:
             groups.append(_of_evidence(change, changes, sides))
     return groups
+
+
+def _symptom(change: Change) -> tuple[str, str]:
+    """Different errors have different causes. The numbers in a message are those of its case."""
+    error = change.finding.detail if change.kind == "raises" else ""
+    return change.kind, re.split(r"[\d=]", error)[0]
 
 
 def _on_every_path(law: Change, evidence: Sequence[Change]) -> list[Change]:
@@ -228,9 +241,11 @@ def _cause(same: Sequence[ChangeGroup], sides: Sides, waiver: str) -> Cause:
         what = ", ".join(filter(None, [when, first.says]))
     if 0 < first.size < ROUNDING:
         what += ", which is no more than rounding"
-    affects = first.affects or (f"Only training {when}." if when else "Everyone who uses it.")
+    affects = first.affects or (
+        f"Training {when}, among the cases tried." if when else "Everyone who uses it."
+    )
     if not first.is_certain:
-        affects = "Too few cases changed to be sure: any two things in the example may be what matters."
+        affects = "Too few cases changed to be sure who. Any two of the example's settings may be the cause."
     affects = f"{affects} {paths.notes(first.on)}".strip()
     who = summary.few(change.finding.target for change in changes)
     is_for_all = not when and not first.affects

@@ -187,7 +187,7 @@ def _failures(
     for what, own in by_absence.items():
         advice = "If your code does not use it, accept the change."
         found.append(Cause(_who(own), what, own, _RAISES, "Everyone who uses it.", advice, waiver))
-    return sorted(found, key=lambda cause: -cause.size)
+    return sorted(found, key=causes.harm, reverse=True)
 
 
 def _who(changes: Sequence[Change]) -> str:

@@ -23,11 +23,8 @@ from .terms import Condition, Term, terms_of
 _CONDITION_COST = 6.0
 """Most releases change one thing."""
 _TERM_COSTS = {
-    "on": 0.0,
-    "event": 0.0,
-    "kind": 0.2,
-    "event-is": 0.2,
-    "sets": 0.2,
+    **dict.fromkeys(["on", "kept-on", "event"], 0.0),
+    **dict.fromkeys(["given", "kind", "event-is", "sets"], 0.2),
     "is": 0.5,
     "off": 4.0,
     "unset": 5.0,
@@ -41,6 +38,8 @@ _PLAIN, _PLAIN_WEIGHT = 4, 3
 """A case with no event, or so few settings, has little to hide a fault. Unchanged, it counts for three."""
 _RIVAL = 1.6
 """A condition that is at least a fifth as likely as the best is named beside it."""
+_CASES_FOR_A_TERM = 3
+"""Where no plain case changed, it takes more busy ones than this to be sure of each term."""
 MOST_RIVALS = 2
 _UNEXPLAINED_COSTS = (0.5, 2.0, 8.0)
 """Guesses at what a case costs that is left to a later condition. The best condition for each is tried."""
@@ -69,7 +68,7 @@ class Cluster:
     def is_certain(self) -> bool:
         """Whether enough cases changed to pin the condition down."""
         cases = {change.finding.case for change in self.changes}
-        has_evidence = len(cases) > 2 or any(map(_is_plain, cases))
+        has_evidence = len(cases) > _CASES_FOR_A_TERM * len(self.terms) or any(map(_is_plain, cases))
         return has_evidence and not self.is_rest and len(self.rivals) <= MOST_RIVALS
 
 
@@ -179,7 +178,7 @@ class Locator:
         return _CONDITION_COST + sum(map(self._term_cost, condition)) - likelihood
 
     def _term_cost(self, term: Term) -> float:
-        is_suspect = term.test in ("on", "event", "event-is") and term.name in self.suspects
+        is_suspect = term.test in ("on", "kept-on", "event", "event-is") and term.name in self.suspects
         return _TERM_COSTS[term.test] + (_SUSPECT_COST if is_suspect else self.cost_of_choosing)
 
     def _cluster(

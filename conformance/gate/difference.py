@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from optconform.probing.judge import Fit
+from optconform.probing.judge import Fit, number
 from optconform.recording.tolerance import starts
 from optconform.reference.traits import TRAITS
 from optconform.reports import phrases
@@ -112,22 +112,36 @@ def between(old: Recording, new: Recording, bounds: float = 1) -> Difference | N
 
 def _of_numbers(old: Recording, fit: Fit, before: np.ndarray) -> Difference:
     gap, is_rate = fit.gap(), old.holds == "rates"
-    start = before[gap.step - 1, gap.coordinate]
-    moves = [None if value is None else value - start for value in (gap.expected, gap.observed)]
-    then, now = phrases.values(replace(gap, expected=moves[0], observed=moves[1]))
-    when = f"at step {gap.step}"
     if old.stride > 1:
         gap = replace(gap, step=gap.step * old.stride, observed_curve=[], expected_curve=[])
-        when = f"on average over the {old.stride} steps up to step {gap.step:,}"
-    sentence = f"{when}, the learning rate is" if is_rate else f"{when}, a parameter moves by"
     effect, size = _effect(fit, before, is_rate)
     first = fit.step * old.stride + 1
     if first > 1 and size != FROZEN:
         effect += f", from step {first:,}"
-    if None in moves:
-        sentence = f"{when}, a value is {phrases.values(gap)[1]} instead of {phrases.values(gap)[0]}"
-        return Difference(sentence, gap, effect, size)
-    return Difference(f"{sentence} {now} instead of {then}", gap, effect, size)
+    return Difference(_example(old, fit, before, gap), gap, effect, size)
+
+
+def _example(old: Recording, fit: Fit, before: np.ndarray, gap: Gap) -> str:
+    """The value that differs most, in the step that the effect is about."""
+    step = int(fit.shares.argmax())
+    apart = np.where(np.isinf(fit.ratios[step]), np.inf, fit.errors[step])
+    at = step, int(np.where(fit.ratios[step] > 1, apart, 0).argmax())
+    when = f"at step {step + 1}"
+    if old.stride > 1:
+        when = f"on average over the {old.stride} steps up to step {(step + 1) * old.stride:,}"
+    expected, observed = (number(side[at] - before[at]) for side in (fit.expected, fit.observed))
+    then, now = phrases.values(replace(gap, expected=expected, observed=observed))
+    what = "the learning rate is" if old.holds == "rates" else "a parameter moves by"
+    return f"{when}, {what} {now} instead of {then}"
+
+
+def _standstill(moves: np.ndarray, differs: np.ndarray) -> str:
+    """The words for entries that differ only because they no longer move."""
+    if not moves.any():
+        return "parameters do not move"
+    return (
+        "some updates are skipped" if moves[:, differs.any(axis=0)].any() else "some parameters do not move"
+    )
 
 
 def _effect(fit: Fit, before: np.ndarray, is_rate: bool) -> tuple[str, float]:
@@ -141,15 +155,16 @@ def _effect(fit: Fit, before: np.ndarray, is_rate: bool) -> tuple[str, float]:
     if not np.isfinite(then).all():
         return f"{things} no longer become NaN or infinite", 0.5
     if not is_rate and not ((fit.observed - before)[fit.ratios > 1]).any():
-        is_all = not np.nan_to_num(fit.observed - before).any()
-        return f"{'' if is_all else 'some '}parameters do not move", FROZEN
+        return _standstill(np.nan_to_num(fit.observed - before), fit.ratios > 1), FROZEN
     if not then.any():
         return f"{plural} that were 0 are not" if is_rate else "parameters move that stood still", 0.99
     scale = float(now @ then / (then @ then))
     is_whole = math.isclose(abs(scale - 1), size, rel_tol=_IN_PROPORTION)
     if not is_whole or np.linalg.norm(now - scale * then) > _IN_PROPORTION * np.linalg.norm(now - then):
-        amount = f"{size:.2g} times their size" if 2 <= size < 100 else phrases.percentage(size)
-        return f"{plural} differ by up to {amount if size < 100 else 'over 100 times their size'}", size
+        if size >= 100:
+            return f"{plural} differ by over 100 times their size", size
+        amount = f"{size:.2g} times their size" if size >= 2 else phrases.percentage(size)
+        return f"{plural} differ by up to {amount}", size
     if scale < 0:
         return f"{plural} go the opposite way", size
     if scale > 2:

@@ -83,14 +83,16 @@ def is_shown_by(lead: ChangeGroup, cluster: Cluster, found: ChangeGroup, roles: 
     first, example = lead.changes[0], found.changes[0]
     if first.finding.kind == "default":
         return _shows_default(first, cluster)
-    if example.kind != "changed" or not _is_present(lead, example):
+    about = {roles.get(term.name, term.name) for term in cluster.terms if term.test != "unset"}
+    # Compiled paths get few probes, so there it is enough that the cluster is about the answer's own event.
+    is_there = _is_present(lead, example) or (not lead.on and not about.isdisjoint(EVENTS))
+    if example.kind != "changed" or not is_there:
         return False
     if first.finding.kind == "inputs":
         return not found.size  # the steps themselves are as they were
     if lead.size < _LARGE_ENOUGH * min(found.size, 1):
         return False
     shows_with = _SHOWS_WITH.get(first.finding.kind, set())
-    about = {roles.get(term.name, term.name) for term in cluster.terms if term.test != "unset"}
     always_shows = first.finding.kind not in TRAITS or TRAITS[first.finding.kind].needs in _ALWAYS_SHOWS
     return about <= shows_with and bool(about or always_shows)
 

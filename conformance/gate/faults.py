@@ -131,6 +131,8 @@ def _cause(members: Sequence[tuple[_Place, list[Finding]]], results: Results) ->
         outcome = f"it {phrases.outcome(first)}"
     else:
         outcome = changes[0].effect or changes[0].sentence or "updates differ"
+    if first.status == "unknown" and changes[0].size not in (math.inf, FROZEN):
+        outcome += " from the standard rule that it otherwise follows"
     where = places[0].words if len(places) == 1 else ""
     when = _flags(first, results) if first.kind == "inputs" else _when(findings)
     if first.failure and not when:

@@ -16,17 +16,24 @@ _UNLIKE_VALUES = ("tensors", "dtype")
 class Term(NamedTuple):
     """One fact about a case.
 
-    An option is `on`, `off`, `unset`, or `is` a value. An `event` occurs, or `event-is` a value. One of
-    several events of a `kind` occurs. A group, or a change during the run, `sets` an option.
+    An option is switched `on`, `kept-on` as it is by default, `given` with any value, `off`, `unset`, or `is`
+    a value. An `event` occurs, or `event-is` a value. One of several events of a `kind` occurs. A group, or a
+    change during the run, `sets` an option.
     """
 
-    test: Literal["on", "off", "unset", "is", "event", "event-is", "kind", "sets"]
+    test: Literal["on", "kept-on", "given", "off", "unset", "is", "event", "event-is", "kind", "sets"]
     name: str
     value: str = ""
 
 
 Condition = tuple[Term, ...]
 """A case meets it if all of its terms hold. Every case meets the empty one."""
+
+
+def _switch(name: str, is_on: bool, is_on_by_default: bool) -> Term:
+    if not is_on:
+        return Term("off", name)
+    return Term("kept-on" if is_on_by_default else "on", name)
 
 
 def terms_of(case: Case, on_by_default: dict[str, bool]) -> frozenset[Term]:
@@ -40,7 +47,9 @@ def terms_of(case: Case, on_by_default: dict[str, bool]) -> frozenset[Term]:
     given = {name: bool(value) for name, value in case.options.items()}
     for name, is_on in (on_by_default | given | set_later).items():
         if not is_scale(name):  # to say that there is a learning rate is to say nothing
-            terms.add(Term("on" if is_on else "off", name))
+            terms.add(_switch(name, is_on, on_by_default.get(name, False)))
+        if name in given and not on_by_default.get(name):
+            terms.add(Term("given", name))
         terms.add(Term("is", name, repr(case.options[name])) if name in case.options else Term("unset", name))
     for name, value in case.events.items():
         if name == "steps" and (not isinstance(value, int) or value <= _LONG):

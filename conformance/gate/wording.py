@@ -74,8 +74,8 @@ def of_cluster(cluster: Cluster) -> str:
     common = [term for term in cluster.terms if all(term in rival for rival in cluster.rivals)]
     if len(cluster.rivals) > MOST_RIVALS and common:
         return f"{_condition(common, cases)}, in some cases"
-    conditions = [_condition(terms, cases) for terms in (cluster.terms, *cluster.rivals[:MOST_RIVALS])]
-    return f"{conditions[0]} (or else {'; or '.join(conditions[1:])})" if cluster.rivals else conditions[0]
+    best, *rivals = dict.fromkeys(_condition(terms, cases) for terms in (cluster.terms, *cluster.rivals))
+    return f"{best} (or else {'; or '.join(rivals[:MOST_RIVALS])})" if rivals else best
 
 
 def _condition(terms: Sequence[Term], cases: Sequence[Case]) -> str:
@@ -84,7 +84,7 @@ def _condition(terms: Sequence[Term], cases: Sequence[Case]) -> str:
         term for term in terms if term.test == "off" and all(term.name in case.options for case in cases)
     ]
     terms = [term._replace(test="is") if term in stated else term for term in terms]
-    given = [_option(term, cases) for term in terms if term.test in ("on", "is")]
+    given = [_option(term, cases) for term in terms if term.test in ("on", "given", "is")]
     parts = [f"with {summary.listed(given)}"] if given else []
     for term in terms:
         if term.test == "off":
@@ -97,6 +97,7 @@ def _condition(terms: Sequence[Term], cases: Sequence[Case]) -> str:
             parts.append(KINDS_OF_EVENT[term.name].words)
         elif term.test in ("event", "event-is"):
             parts.append(_any_value(term.name, cases))
+    parts += [f"unless `{term.name}` is off" for term in terms if term.test == "kept-on"]
     return _in_a_row(filter(None, parts))
 
 
@@ -104,8 +105,9 @@ def _in_a_row(parts: Iterable[str]) -> str:
     """A clause needs an "and" before whatever follows it."""
     text = ""
     for part in parts:
-        text += (" and " if text.startswith(("when ", "after ")) or " when " in text else " ") + part
-        text = text.strip()
+        is_clause = text.startswith(("when ", "after ")) or " when " in text
+        joint = " and " if is_clause and not part.startswith("unless ") else " "
+        text = f"{text}{joint}{part}".strip()
     return text
 
 

@@ -110,7 +110,8 @@ class RecipeChanges:
         if any(map(is_script, self.compared)):
             sentence += (
                 f" A script is read in its first {UPDATES} updates; of the rest of its run, "
-                "only the schedule and the length are followed."
+                "only the schedule and the length are followed. Code that this command does not reach, such "
+                "as resuming from a checkpoint, is not checked."
             )
         return sentence
 

@@ -18,10 +18,12 @@ TENSORS: dict[str, list[list[int]]] = {
     "ranks": [[2, 1, 1, 2], [1, 2, 1], []],
     "kernels": [[2, 2, 1, 2], [1, 3]],
     "large": [[1031, 4], [1, 17]],
+    "square": [[131, 129], [1, 17]],
     "many": [[1, 1]] * 130,
     "complex": [[2, 2, 2], [1, 2, 2]],
 }
-"""Shapes. There are more `many` than a multi-tensor kernel takes in one batch."""
+"""Shapes. There are more `many` than a multi-tensor kernel takes in one batch. Factored second moments start
+at the size of `square`."""
 _SPARSE_ROWS = {"rows": [[0, 1], [1], [1], [0]], "repeats": [[0, 0, 1], [1, 0, 1]]}
 _WITHOUT_GRADIENT = {"first": [0], "sometimes": [1, 3]}
 
@@ -67,9 +69,10 @@ EVENTS = {
     "tensors": Event(
         {
             "matrix": "",
-            "ranks": "for scalars and tensors of three or four axes",
+            "ranks": "for scalars or tensors of three or four axes",
             "kernels": "for convolution kernels",
-            "large": "for large tensors",
+            "large": "for large tensors of over 1,000 rows",
+            "square": "for matrices of over 128 rows and columns",
             "many": "with many tensors",
             "complex": "for complex parameters",
         }
@@ -113,7 +116,7 @@ EVENTS = {
     "varying": Event("when `{}` is injected or changes during the run"),
     "group-all": Event("when a parameter group has options of its own"),
     "varying-all": Event("when options are injected or change during the run"),
-    "late": Event("after a million steps", lambda value, steps: {"jump": LATE}),
+    "late": Event("late in a run (tried after a million steps)", lambda value, steps: {"jump": LATE}),
     "resume": Event(
         "after a resume from a checkpoint ({})", _sets("resume"), "after a resume from a checkpoint"
     ),
@@ -152,8 +155,9 @@ KINDS_OF_EVENT = {
     ),
     "zeros": KindOfEvent("when a gradient is zero", {"zero-gradient": (), "extremes": ()}),
     "four-axes": KindOfEvent(
-        "for tensors of four axes, such as convolution kernels", {"tensors": ("ranks", "kernels")}
+        "for tensors of more than two axes, such as convolution kernels", {"tensors": ("ranks", "kernels")}
     ),
+    "big": KindOfEvent("for large tensors", {"tensors": ("large", "square")}),
     "transposed": KindOfEvent(
         "for transposed or `channels_last` parameters", {"memory": ("parameters", "state")}
     ),

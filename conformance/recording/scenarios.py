@@ -115,8 +115,9 @@ def _shapes(tensors: str, stage: Stage) -> list[list[int]]:
     if len(stage.shapes[-1]) > 1:
         return shapes
     # The shapes of a bias stand as matrices in the table, for the targets that take nothing else.
-    vectors = {"large": [shapes[0], shapes[-1][1:]], "many": [shape[1:] for shape in shapes]}
-    return vectors.get(tensors, shapes)
+    if tensors in ("large", "square"):
+        return [shapes[0], shapes[-1][1:]]
+    return [shape[1:] for shape in shapes] if tensors == "many" else shapes
 
 
 def _gradients(events: dict[str, Any], steps: int, size: int, with_tiny: bool) -> np.ndarray:

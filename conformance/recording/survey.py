@@ -120,7 +120,7 @@ class Survey:
     def _each_event_once(self, option_rows: Sequence[Row], path: Path) -> None:
         """Plays each event by itself, so that a fault in one is plain, and two releases have cases in common.
 
-        One that is too slow to trace for the pairs also meets the `option_rows` here.
+        One that is too slow to trace for the pairs, or is coarse, also meets the `option_rows` here.
         """
         unseen, usual = self.table.unseen(path), self.effects.usual
         events = [
@@ -135,7 +135,7 @@ class Survey:
         apart = [index for index in slow if self.choices[index].grade == "alone"]
         for row in option_rows:
             self._each_once([index for index in slow if index not in apart], row, path)
-        for index in apart:
+        for index in apart + [index for index in events if self.choices[index].grade == "coarse"]:
             self._each_once([index], max(option_rows, key=len, default=usual), path)
 
     def _each_once(self, candidates: Sequence[int], beside: Row, path: Path) -> list[Row]:

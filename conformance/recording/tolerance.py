@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from optconform.adapters.scenario import Scenario, Trajectory
+from optconform.probing.roles import ALIASES
 from optconform.reference.bounded import PRECISIONS
 from optconform.reports.findings import Recording
 
@@ -45,6 +46,8 @@ def recording(
         largest_move = np.where(np.isfinite(rows), np.abs(rows - before), 0).max(axis=1)
         bound = tolerance * (largest_move + np.abs(before).max(axis=1))
         bound += _condition(scenario, chosen) * _FLOAT32 * largest_move
+        if any(defaults.get(name) and chosen[name] == 0 for name in (*ALIASES["beta2"], *ALIASES["rho"])):
+            bound += 2 * _FLOAT32 * _fall_of_squares(scenario.gradients[: len(bound)]) * largest_move
         if scenario.dtype == "float16":
             # Once a gradient overflows, equal formulas part: one gives infinity, and another NaN.
             overflows = (np.abs(scenario.gradients[: len(bound)]) > np.finfo(np.float16).max).any(axis=1)
@@ -71,6 +74,16 @@ def _condition(scenario: Scenario, options: Mapping[str, Any]) -> float:
     betas = [value for value in options.values() if type(value) is float and 0.5 < value < 1]
     long_sum = 0 if scenario.lanes is None else 4 * len(scenario.lanes) ** 0.5  # as in a norm
     return max((1 / (1 - beta) for beta in betas), default=0) + long_sum
+
+
+def _fall_of_squares(gradients: np.ndarray) -> np.ndarray:
+    """For each step, the largest factor by which a squared gradient is less than in the step before.
+
+    At β₂ = 0, a kernel that writes the average as v + (1 − β₂)(g² − v) keeps the rounding of the old v.
+    """
+    squares = gradients**2
+    before = np.vstack([np.zeros_like(squares[:1]), squares[:-1]])
+    return np.divide(before, squares, np.zeros_like(squares), where=squares > 0).max(axis=1)
 
 
 def _recipe_rates(trajectory: Trajectory) -> np.ndarray:
