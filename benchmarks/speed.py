@@ -30,11 +30,13 @@ FLOORS = {
 _SGDS = "torch.optim.SGD tf.keras.optimizers.SGD tf.compat.v1.train.MomentumOptimizer"
 _PORT = "-m optconform port recipes.py:nesterov --to keras --steps-per-epoch"
 _LIGHTNING = shlex.quote(shlex.join(["python", str(EXAMPLES / "torch/with_lightning.py")]))
+_LOOP = shlex.quote(shlex.join(["python", str(EXAMPLES / "torch/bare_loop.py")]))
+_COMPARE = "-m optconform compare"
 _FOLLOWS = (
     '-c "import handwritten, optconform; '
     "[optconform.assert_follows(handwritten.Tutorial, momentum_rule='rule-2') for _ in range({})]\""
 )
-_BISECT = "-m optconform bisect optax.adabelief --package optax --good 0.2.2 --bad 0.2.8"
+_BISECT = "-m optconform bisect {} --package optax --good 0.2.2 --bad 0.2.8"
 _SUITE = "-m pytest -q -p no:cacheprovider --pyargs optconform"
 _TEN = " ".join(f"all-{index}.json" for index in range(10))
 COMMANDS = [
@@ -50,19 +52,15 @@ COMMANDS = [
     ("run, one torch recipe", "-m optconform run train.py:make_optimizer", "T", None, 0),
     ("run 'transformers.optimization:*'", "-m optconform run transformers.optimization:*", "T", None, 0),
     ("run 'pytorch_optimizer:*'", "-m optconform run pytorch_optimizer:*", "T", None, 0),
-    ("bisect, 7 releases of optax", _BISECT, "O", None, 0),
+    ("bisect, 1 target over 7 releases", _BISECT.format("optax.adabelief"), "O", None, 0),
+    ("bisect, 10 targets over 7 releases", _BISECT.format("optax.ada*"), "O", None, 0),
     ("port, 4,500 steps", f"{_PORT} 50 --steps 4500", "F", None, 0),
     ("port, 45,000 steps", f"{_PORT} 500 --steps 45000", "F", None, 0),
     ("port, 500,000 steps", f"{_PORT} 5000 --steps 500000", "F", None, 0),
     ("port, a Lightning script to optax", f"-m optconform port {_LIGHTNING} --to optax", "T", None, 0),
-    (
-        "compare, the two AdamWs",
-        "-m optconform compare torch.optim.AdamW keras.optimizers.AdamW",
-        "F",
-        None,
-        1,
-    ),
-    ("compare, a script with itself", f"-m optconform compare {_LIGHTNING} {_LIGHTNING}", "T", None, 0),
+    ("compare, the two AdamWs", f"{_COMPARE} torch.optim.AdamW keras.optimizers.AdamW", "F", None, 1),
+    ("compare, two scripts, 100,000 steps", f"{_COMPARE} {_LOOP} {_LOOP} --steps 100000", "T", None, 0),
+    ("compare, two scripts, 1,000,000 steps", f"{_COMPARE} {_LOOP} {_LOOP} --steps 1000000", "T", None, 0),
     ("assert_follows, 1 call", _FOLLOWS.format(1), "T", None, 0),
     ("assert_follows, 10 calls", _FOLLOWS.format(10), "T", None, 0),
     ("pytest suite, the 5 SGDs", f"{_SUITE} -k 'SGD or MomentumOptimizer'", "F", None, 0),

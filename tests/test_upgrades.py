@@ -77,7 +77,7 @@ UPGRADES = [
         old("tensorflow-cpu==2.11.1"),
         {
             SGD: ["stand-still to coast", "`decay`.*raises", "`lr`"],
-            RMSPROP: ["ε went from outside-root to inside-root"],
+            RMSPROP: ["`lr`", "ε went from outside-root to inside-root"],
         },
         id="tensorflow-2.10.1-2.11.1",
     ),

@@ -178,9 +178,9 @@ def _of_answers(changes: list[Change], unchanged: Sequence[Finding]) -> ChangeGr
 def _of_cluster(cluster: Cluster, sides: Sides) -> ChangeGroup:
     """Its example is the plainest case whose change is not much smaller than is usual in the cluster."""
     middle = statistics.median_high(change.size for change in cluster.changes)
-    changes = sorted(
-        cluster.changes, key=lambda change: (change.size < middle / 10, plainness(change.finding))
-    )
+    changes = sorted(cluster.changes, key=lambda change: plainness(change.finding))
+    changes.sort(key=lambda change: not all(change.finding.case.options.values()))  # a 0 is no everyday value
+    changes.sort(key=lambda change: change.size < middle / 10)
     example = changes[0]
     if example.kind == "changed":
         words = f"{wording.of_case(example.finding.case)}: {example.sentence}"

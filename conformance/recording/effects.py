@@ -41,6 +41,8 @@ class OptionEffects:
             row, played = self._play(index)
             if is_weighed:
                 self._weigh(index, row, played)
+            if choice.options and choice.grade == "ordinary" and not self.path.slow:
+                self._try_without_each_usual(index, row)
             if choice.factor == "loop":
                 self._try_loop(index, row, played)
             if self.table.info.kind == "schedule" and choice.options and choice.grade == "ordinary":
@@ -76,6 +78,11 @@ class OptionEffects:
         if played.failure and not any(conflict <= alone for conflict in self.table.conflicts[self.path.name]):
             return alone, self.table.record(alone, self.path)
         return row, played
+
+    def _try_without_each_usual(self, index: int, row: Row) -> None:
+        """These cases say which of the usual options a fault of this one needs."""
+        for usual in sorted(self.usual - self._completed({index})):
+            self.table.record(row - {usual}, self.path)
 
     def _try_loop(self, index: int, row: Row, played: Played) -> None:
         """Tries a way to hand over gradients. A target may ignore it, as some do a closure."""

@@ -63,9 +63,11 @@ def recording(
 
 
 def _stored(table: np.ndarray) -> bytes:
-    """Every NaN and every zero gets the same bits."""
+    """Every NaN and every zero gets the same bits. A tolerance is cut to 8 bits, so that it packs well."""
     with np.errstate(over="ignore"):
-        return np.where(np.isnan(table), np.nan, table + 0.0).astype("<f4").tobytes()
+        values = np.where(np.isnan(table), np.nan, table + 0.0).astype("<f4", order="C")
+    values.view("<u4")[:, -1] &= 0xFFFF0000
+    return values.tobytes()
 
 
 def _condition(scenario: Scenario, options: Mapping[str, Any]) -> float:
