@@ -96,15 +96,10 @@ def _of_target(
         for cluster in locator.clusters():
             found = _of_cluster(cluster, sides)
             lead = next((lead for lead in leads if is_shown_by(lead, cluster, found, roles)), None)
-            if not lead:
+            if lead:
+                _absorb(lead, cluster, found)
+            else:
                 groups.append(found)
-                continue
-            lead.changes += found.changes
-            is_general = all(term.test == "unset" for term in cluster.terms)
-            if lead.changes[0].finding.kind == "default" and (is_general or not lead.effect):
-                lead.effect, lead.size, lead.when = found.effect, found.size, "" if is_general else found.when
-            elif lead.changes[0].finding.kind == "inputs":
-                lead.when = lead.when or found.when
 
     for change in _most_telling_first(evidence):
         signs = _on_every_path(change, evidence) if change.finding.kind == LAW else [change]
@@ -114,6 +109,18 @@ def _of_target(
         else:
             groups.append(_of_evidence(change, changes, sides))
     return groups
+
+
+def _absorb(lead: ChangeGroup, cluster: Cluster, found: ChangeGroup) -> None:
+    """Adds a cluster to the answer or default that names it. It supplies what that cannot say by itself."""
+    lead.changes += found.changes
+    kind = lead.changes[0].finding.kind
+    is_general = all(term.test == "unset" for term in cluster.terms)
+    if kind == "default" and (is_general or not lead.effect):
+        lead.effect, lead.size = found.effect, found.size
+        lead.when = "" if is_general else found.when
+    elif kind == "inputs" and not lead.when:
+        lead.when = found.when
 
 
 def _symptom(change: Change) -> tuple[str, str]:

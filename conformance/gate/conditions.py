@@ -23,9 +23,10 @@ from .terms import Condition, Term, terms_of
 _CONDITION_COST = 6.0
 """Most releases change one thing."""
 _TERM_COSTS = {
-    **dict.fromkeys(["on", "kept-on", "event"], 0.0),
+    **dict.fromkeys(["on", "event"], 0.0),
     **dict.fromkeys(["given", "kind", "event-is", "sets"], 0.2),
     "is": 0.5,
+    "kept-on": 1.5,
     "off": 4.0,
     "unset": 5.0,
 }
