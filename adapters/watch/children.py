@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
 import time
 from typing import Any, NoReturn
 
@@ -12,6 +14,7 @@ from .imports import after_import
 JOURNAL = "OPTCONFORM_JOURNAL"
 """The variable that names the journal's folder. It also marks every process of the script's."""
 _TRAINED = "a-child-trained"
+_PAUSED = "paused-"
 
 
 def guard_those_to_come() -> None:
@@ -41,3 +44,15 @@ def report_training(folder: str) -> NoReturn:
 
 def any_trained(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, _TRAINED))
+
+
+def note_paused(folder: str, pid: int) -> None:
+    os.makedirs(os.path.join(folder, f"{_PAUSED}{pid}"), exist_ok=True)
+
+
+def end_paused(folder: str) -> None:
+    """For a worker that has lost the tool. A paused process would never end by itself."""
+    for name in os.listdir(folder):
+        if name.startswith(_PAUSED):
+            with contextlib.suppress(OSError):
+                os.kill(int(name.removeprefix(_PAUSED)), getattr(signal, "SIGKILL", signal.SIGTERM))

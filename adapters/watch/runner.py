@@ -144,11 +144,13 @@ def _print_traceback(error: BaseException) -> None:
 
 def undo_after_exit() -> None:
     """For a worker that has lost the tool: has another process put the files back once this one has gone."""
-    command = [sys.executable, "-I", journal.__file__, os.environ[children.JOURNAL]]
+    folder = os.environ[children.JOURNAL]
+    command = [sys.executable, "-I", journal.__file__, folder]
     quiet = subprocess.DEVNULL
     _undoers.append(
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
     )
+    children.end_paused(folder)  # last, because this process may not outlive them
 
 
 _undoers: list[Any] = []

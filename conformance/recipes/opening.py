@@ -131,7 +131,7 @@ def watched(
             worker.close()
             raise CannotMeasure(_why(failure, worker, settings)) from None
         assert live
-        worker.end_children()
+        worker.pause_children()
         yield live
     if worker.undone and worker.undone.failed:
         raise CannotMeasure(" ".join(worker.undone.failed))

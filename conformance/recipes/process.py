@@ -15,8 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from optconform.adapters.watch import journal
-from optconform.adapters.watch.children import JOURNAL
+from optconform.adapters.watch import children, journal
 from optconform.errors import BadInput, CannotMeasure
 from optconform.reports.masking import mask
 from optconform.running import interpreter
@@ -60,7 +59,7 @@ class ScriptWorker(Worker):
         self.journal = os.path.realpath(tempfile.mkdtemp(prefix="optconform-"))
         self.command[1:1] = command.flags
         self.command.append("--script")
-        self.env = {**python.env, **command.env, JOURNAL: self.journal}
+        self.env = {**python.env, **command.env, children.JOURNAL: self.journal}
         if "PYTHONPATH" in command.env and python.env.get("PYTHONPATH") != os.environ.get("PYTHONPATH"):
             self.env["PYTHONPATH"] = os.pathsep.join([python.env["PYTHONPATH"], command.env["PYTHONPATH"]])
         self.cwd = folder
@@ -68,24 +67,34 @@ class ScriptWorker(Worker):
         self.undone: journal.Undone | None = None
         self.has_started = False
 
-    def end_children(self) -> None:
-        """Ends what the script started, even what has left its session."""
+    def pause_children(self) -> None:
+        """Stops what the script started. Ending it would take the script's process along, as MPI does."""
+        for process in self._children():
+            with contextlib.suppress(psutil.Error):
+                children.note_paused(self.journal, process.pid)
+                process.suspend()
+
+    def _children(self) -> list[psutil.Process]:
+        """What the script started, even what has left its session."""
         spared = {os.getpid(), self.process.pid if self.process else 0}
-        children = []
+        found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.pid not in spared and process.environ().get(JOURNAL) == self.journal:
-                    process.kill()
-                    children.append(process)
-        for process in children:  # the script's own process is stopped, and will not collect them
+                if process.pid not in spared and process.environ().get(children.JOURNAL) == self.journal:
+                    found.append(process)
+        return found
+
+    def _end_children(self) -> None:
+        for process in self._children():
             with contextlib.suppress(psutil.Error):
+                process.kill()
                 while process.status() != psutil.STATUS_ZOMBIE:
                     psutil.wait_procs([process], 0.01)
 
     def close(self) -> None:
         with _uninterrupted():
             super().close()
-            self.end_children()
+            self._end_children()
             if self.undone is None:
                 self.undone = journal.undo(self.journal)
                 for sentence in self.what_was_undone():
