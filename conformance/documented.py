@@ -73,8 +73,8 @@ class Fault:
     name: str
     target: str
     package: str
-    release: str
-    """The start of the version of `package` in which it was seen. In another, it may be fixed."""
+    releases: tuple[str, ...]
+    """The starts of the versions of `package` in which it was seen. In another, it may be fixed."""
     reason: str
     kind: str
     """This and the rest say which findings show it."""
@@ -84,10 +84,11 @@ class Fault:
     dtypes: tuple[str, ...] = ()
 
     def is_expected(self, results: Results) -> bool:
-        """Whether the target runs on that release. `tf.keras` may be Keras 3, or tf-keras."""
+        """Whether the target runs on such a release. `tf.keras` may be Keras 3, or tf-keras."""
         if self.package not in results.targets[self.target].packages:
             return False
-        return results.environments[0].versions[self.package].startswith(f"{self.release}.")
+        version = results.environments[0].versions[self.package]
+        return any(version.startswith(f"{release}.") for release in self.releases)
 
     def covers(self, finding: Finding) -> bool:
         return (
@@ -97,19 +98,20 @@ class Fault:
         )
 
 
-_TORCH, _KERAS_3 = ("torch", "2.13"), ("keras", "3.16")
+_TORCH, _KERAS_3 = ("torch", ("2.13", "2.16")), ("keras", ("3.16",))
 _EPSILON_UNDERFLOWS = {
     _TORCH: [f"torch.optim.{name}" for name in ("Adam", "AdamW", "NAdam", "Adamax", "RMSprop", "Adagrad")],
     _KERAS_3: ["tf.keras.optimizers.Adamax", "keras.optimizers.Adamax"],
-    ("tensorflow", "2.22"): ["tf.compat.v1.train.AdamOptimizer", "tf.compat.v1.train.AdadeltaOptimizer"],
-    ("optax", "0.2"): [f"optax.{name}" for name in _BY_PREFIX["optax"] if name not in ("sgd", "lion")],
+    ("tensorflow", ("2.22",)): [f"tf.compat.v1.train.{name}Optimizer" for name in ("Adam", "Adadelta")],
+    ("optax", ("0.2",)): [f"optax.{name}" for name in _BY_PREFIX["optax"] if name not in ("sgd", "lion")],
 }
 
 FAULTS = [
     Fault(
         "fused-half",
         "torch.optim.SGD",
-        *_TORCH,
+        "torch",
+        ("2.13",),
         "In half precision the fused CPU kernel leaves whole blocks of 16 elements unmoved (pytorch#191763).",
         kind="confirmation",
         paths=("fused",),
