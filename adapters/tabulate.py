@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Callable
 from typing import Any
 
@@ -21,17 +22,20 @@ def sampled(function: Callable[[int], Any], steps: int) -> np.ndarray:
     start = [*range(_FIRST), *np.geomspace(_FIRST, steps - 1, _SPREAD), *np.linspace(0, steps - 1, _SPREAD)]
     known = {step: float(function(step)) for step in sorted({round(step) for step in start} | {steps - 1})}
     tolerance = _TOLERANCE * max(map(abs, known.values()))
-    spans = list(zip(known, list(known)[1:]))
+    # The worst fit comes first, so that a drop is pinned down before curves use up the evaluations.
+    spans = [(-np.inf, left, right) for left, right in zip(known, list(known)[1:])]
     while spans and len(known) < _MOST_EVALUATIONS:
-        left, right = spans.pop(0)
+        _, left, right = heapq.heappop(spans)
         if right - left < 2:
             continue
         # Two points, off centre: one could lie on the line by chance, as in a staircase or at an inflection.
         inner = sorted({left + max(1, (right - left) * sixteenths // 16) for sixteenths in (5, 11)})
         known.update({step: float(function(step)) for step in inner})
         line = np.interp(inner, [left, right], [known[left], known[right]])
-        if np.abs(line - [known[step] for step in inner]).max() > tolerance:
-            spans += zip([left, *inner], [*inner, right])
+        misfit = np.abs(line - [known[step] for step in inner]).max()
+        if misfit > tolerance:
+            for part in zip([left, *inner], [*inner, right]):
+                heapq.heappush(spans, (-misfit, *part))
     order = sorted(known)
     return np.interp(np.arange(steps), order, [known[step] for step in order])
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from flax import nnx
 from flax.training.train_state import TrainState
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from traced import changes, read
 
@@ -157,6 +157,7 @@ def test_what_cannot_be_driven_is_refused_by_name(factory, named):
 
 @settings(max_examples=5)
 @given(st.lists(st.integers(1, 99_999), max_size=5), st.integers(10_000, 200_000))
+@example([2607], 10_000)
 def test_sampling_finds_every_drop_of_a_slow_schedule(drops, period):
     def rate(step):
         return (1.5 + np.cos(np.pi * step / period)) * 0.5 ** np.searchsorted(sorted(drops), step, "right")
