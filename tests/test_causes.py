@@ -98,6 +98,11 @@ def test_rounding_and_undecided_steps_are_no_difference():
     assert between(recording(), tolerance.without(recording(9), np.ones(6, bool)))
 
 
+def test_a_rare_branch_of_a_line_search_is_no_change_but_noise_is():
+    assert not between(recording(), tolerance.controlled(recording(9), [recording()] * 7 + [recording(5)]))
+    assert between(recording(), tolerance.controlled(recording(9), [recording(n) for n in range(2, 10)]))
+
+
 @given(st.sets(st.sampled_from(OPTIONS), min_size=1, max_size=2), st.sampled_from([0.5, 1.001, 30.0]))
 def test_the_option_or_pair_at_fault_is_named_and_no_other(culprits, scale):
     (what,) = told(run(), run(lambda options, path: scale if culprits <= options.keys() else 1))

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from optconform.adapters.scenario import Scenario, model_shapes
+from optconform.adapters.scenario import Scenario, Trajectory, model_shapes
 from optconform.reports.findings import Case, Recording
 from optconform.running.subject import Subject
 from optconform.running.workers import Failed
@@ -14,6 +12,8 @@ from .scenarios import Stage, expand
 
 _SHAPES = [([[2, 2], [3]], False), ([[2, 2], [1, 3]], False), ([[3, 2]], True)]
 """Tried in turn, because some optimizers take only matrices, and some only sparse gradients."""
+_TWINS_OF_A_SEARCH = 8
+"""A line search branches on rounding, and one twin may take the same branches by chance."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Played:
     scenario: Scenario
     recording: Recording | None = None
     failure: Failed | None = None
+    searches: bool = False
+    """Whether a step evaluated the loss several times."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,10 @@ class Recorder:
         """Plays a case once."""
         scenario = expand(case, self.stage, path)
         try:
-            return Played(scenario, self._recording(scenario))
+            trajectory = self.subject.play(scenario)
         except Failed as failure:
             return Played(scenario, failure=failure)
+        return Played(scenario, self._recording(scenario, trajectory), searches=trajectory.updates > 1)
 
     def build(self, case: Case, path: str) -> Played:
         """Only builds the target for a case, to see whether it takes it."""
@@ -55,21 +58,21 @@ class Recorder:
         stored, scenario = played.recording, played.scenario
         if not stored or stored.holds == "rates" or stored.stride > 1 or scenario.dtype in tolerance.HALF:
             return played
-        twin = tolerance.nudged(scenario)
+        attempts = range(_TWINS_OF_A_SEARCH if played.searches else 1)
+        twins = [tolerance.nudged(scenario, attempt) for attempt in attempts]
         # A resume changes nothing as a rule, and without it a compiled step need not be traced again.
-        unsteady = self._unsteady_steps(stored, replace(twin, resume=""))
-        if unsteady.any() and scenario.resume:
-            unsteady = self._unsteady_steps(stored, twin, again=False)
-        return replace(played, recording=tolerance.without(stored, unsteady))
+        steady = tolerance.controlled(stored, [self._twin(replace(twin, resume="")) for twin in twins])
+        if steady != stored and scenario.resume:
+            steady = tolerance.controlled(stored, [self._twin(twin, again=False) for twin in twins])
+        return replace(played, recording=steady)
 
-    def _unsteady_steps(self, stored: Recording, twin: Scenario, again: bool = True) -> np.ndarray:
+    def _twin(self, scenario: Scenario, again: bool = True) -> Recording | None:
         try:
-            return tolerance.unsteady_steps(stored, self._recording(twin, again))
+            return self._recording(scenario, self.subject.play(scenario, again))
         except Failed:
-            return np.ones(len(stored.table()), bool)
+            return None
 
-    def _recording(self, scenario: Scenario, again: bool = False) -> Recording:
-        trajectory = self.subject.play(scenario, again)
+    def _recording(self, scenario: Scenario, trajectory: Trajectory) -> Recording:
         return tolerance.recording(scenario, trajectory, self.stage.info.options, self.inner_dtype)
 
 

@@ -1,10 +1,11 @@
 """Turns a trajectory into a recording, with the tolerance of each step."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from optconform.adapters.scenario import Scenario, Trajectory
 from optconform.probing.roles import ALIASES
@@ -124,27 +125,35 @@ def starts(stored: Recording) -> np.ndarray:
     return np.zeros((steps, stored.columns))
 
 
-def nudged(scenario: Scenario) -> Scenario:
+def nudged(scenario: Scenario, attempt: int) -> Scenario:
     """The same scenario with its gradients a few float32 roundings off, as another CPU's would be."""
-    roundings = np.random.RandomState(7).choice([-4, -2, 2, 4], scenario.gradients.shape)
+    roundings = np.random.RandomState(7 + attempt).choice([-4, -2, 2, 4], scenario.gradients.shape)
     return replace(scenario, gradients=scenario.gradients * (1 + roundings * _FLOAT32), gradient_dtype="")
 
 
-def unsteady_steps(stored: Recording, control: Recording) -> np.ndarray:
-    """Which steps of a recording are decided by rounding or by chance, given that of its nudged twin."""
-    table, twin = stored.table(), control.table()
-    if table.shape != twin.shape:
-        return np.ones(len(table), bool)
-    with np.errstate(invalid="ignore"):
-        apart = np.abs(table - twin)[:, :-1] > table[:, -1:] / 2
-    return (apart | (np.isfinite(table) != np.isfinite(twin))[:, :-1]).any(axis=1)
+def controlled(stored: Recording, twins: Sequence[Recording | None]) -> Recording:
+    """The recording, with each step that rounding or chance decides left undecided. None is a failed twin.
+
+    Among several twins, such a step holds the median. The run itself may have taken a rare branch, and a
+    baseline that saw only the usual one would call that a change.
+    """
+    table = stored.table()
+    controls = [twin.table() for twin in twins if twin and twin.table().shape == table.shape]
+    unsteady = np.full(len(table), len(controls) < len(twins))
+    for control in controls:
+        with np.errstate(invalid="ignore"):
+            apart = np.abs(table - control)[:, :-1] > table[:, -1:] / 2
+        unsteady |= (apart | (np.isfinite(table) != np.isfinite(control))[:, :-1]).any(axis=1)
+    if len(controls) > 1:
+        table[unsteady] = np.sort([table, *controls], axis=0)[len(controls) // 2][unsteady]
+    return without(structs.replace(stored, values=_stored(table)), unsteady)
 
 
 def without(stored: Recording, steps: np.ndarray) -> Recording:
     """The recording with those steps left undecided."""
     table = stored.table()
     table[steps, -1] = np.inf
-    return Recording(stored.columns, stored.stride, stored.altered, _stored(table), stored.holds)
+    return structs.replace(stored, values=_stored(table))
 
 
 def undecided(stored: Recording) -> np.ndarray:
