@@ -19,6 +19,8 @@ ROOT = Path(__file__).resolve().parent
 BIN = "Scripts" if os.name == "nt" else "bin"
 LAUNCHER = ROOT / ".tox" / "launcher"
 FRAMEWORKS = ROOT / ".tox" / "current"
+PYTHON = (ROOT / ".python-version").read_text(encoding="utf-8").strip()
+"""The newest that TensorFlow has a build for. tox finds it, whichever Python runs this file."""
 PROGRAMS = {"octave-cli": "octave", "chromium": "chromium"}
 """What the tests need besides Python, with its Debian package."""
 
@@ -38,7 +40,7 @@ def pinned(package: str) -> str:
 
 def torch_build(python: Path) -> str:
     """Returns `+cpu` if the indexes that pip is set to have that build of the pinned torch."""
-    command = [str(python), "-m", "pip", "index", "versions", "torch"]
+    command = [str(python), "-m", "pip", "index", "versions", "--python-version", PYTHON, "torch"]
     listed = subprocess.run(command, capture_output=True, text=True).stdout
     offered = listed.partition("Available versions:")[2].partition("\n")[0]
     return "+cpu" if f"{pinned('torch')}+cpu" in offered else ""
@@ -49,7 +51,7 @@ def announcement(build: str) -> str:
     lines = [
         f"Downloading torch {pinned('torch')}{build}, TensorFlow {pinned('tensorflow')}, "
         f"JAX {pinned('jax')}, their training libraries and the test tools.",
-        f"They go in {FRAMEWORKS}, and nothing else is changed.",
+        f"They need Python {PYTHON}, and go in {FRAMEWORKS}. Nothing else is changed.",
     ]
     if build or sys.platform != "linux":
         return "\n".join([*lines, "That is about 1 GB to download and 4 GB on disk, in a few minutes."])
@@ -68,7 +70,7 @@ def tox_environment() -> dict[str, str]:
     if not shutil.which("tox", path=LAUNCHER / BIN):
         print(f"Downloading tox, a few MB, into {LAUNCHER}.", flush=True)
         venv.create(LAUNCHER, clear=True, with_pip=True)
-        call(LAUNCHER / BIN / "python", "-m", "pip", "install", "--quiet", "tox>=4.20")
+        call(LAUNCHER / BIN / "python", "-m", "pip", "install", "--quiet", "tox")
     # The choice is kept, because tox would make the environment again if it changed.
     choice = LAUNCHER / "torch-build"
     if not choice.exists() or not shutil.which("optconform", path=FRAMEWORKS / BIN):

@@ -1,7 +1,7 @@
 """Ways to install. The usual test run is on a wheel that tox builds from the sdist.
 
-The slow tests download packages. Those marked `releases` also need TensorFlow 2.15, and Python 3.9 on the
-PATH or in `PYTHON_3_9`.
+The slow tests download packages. Those marked `releases` also need Python 3.9 and 3.11, on the PATH or in
+`PYTHON_3_9` and `PYTHON_3_11`.
 """
 
 import os
@@ -15,6 +15,9 @@ import yaml
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 from zoo.project import Project
+
+OLDEST = os.environ.get("PYTHON_3_11", "python3.11")
+"""The oldest Python that optconform itself runs on."""
 
 KERAS_SCRIPT = """
 import numpy as np
@@ -105,9 +108,9 @@ def test_a_data_frame_says_that_it_needs_pandas(monkeypatch):
         Results(environments=[], findings=[]).to_frame()
 
 
-@pytest.mark.slow
+@pytest.mark.releases
 def test_the_lowest_versions_work_and_stay(repository, wheel, tmp_path):
-    programs = environment(tmp_path / "lowest", *floors(repository))
+    programs = environment(tmp_path / "lowest", *floors(repository), python=OLDEST)
     before = frozen(programs)
     call(programs / "pip", "install", wheel)
     assert before < frozen(programs)
@@ -164,7 +167,7 @@ def gate_a_script(script, program, folder, env):
 
 @pytest.mark.releases
 def test_beside_tensorflow_2_15_nothing_moves(wheel, tmp_path):
-    programs = environment(tmp_path / "project", "tensorflow-cpu==2.15.1", "numpy==1.23.5")
+    programs = environment(tmp_path / "project", "tensorflow-cpu==2.15.1", "numpy==1.23.5", python=OLDEST)
     before = frozen(programs)
     call(programs / "pip", "install", wheel)
     assert before < frozen(programs)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+OLD_PYTHON = ["--python", os.environ.get("PYTHON_3_10", "python3.10"), "--with", "numpy"]
 # timm imports torchvision, which loads only beside the torch that it was built for.
 TIMM = (
     ["--python", os.environ["TIMM_PYTHON"]]
@@ -38,10 +39,10 @@ def layer(requirement):
         ),
         pytest.param(
             "torch.optim.lr_scheduler.SequentialLR",
-            layer("torch==2.8.0"),
+            [*OLD_PYTHON, *layer("torch==2.8.0")],
             [],
             "tensor",
-            id="torch-2.8-2.13",
+            id="torch-2.8-current",
             marks=pytest.mark.releases,
         ),
     ],

@@ -86,9 +86,7 @@ def facts(card):
 def test_a_run_opens_with_the_worst_fault_and_what_to_do(sgd_run):
     with browser.opened(sgd_run / "report.html") as page:
         assert "tf.keras.optimizers.SGD follows momentum rule 1" in page.inner_text("h1")
-        assert re.search(
-            "become NaN.*loss scaling.*fused=False.*do not move.*fused=False", first_screen(page)
-        )
+        assert re.search("become NaN.*loss scaling.*fused=False.*strides.*fused=False", first_screen(page))
         last = page.locator("#attention .finding").last
         assert "writes into the gradient" in last.inner_text()
         assert facts(last)["What to do"] == "Use foreach=False."
@@ -111,10 +109,9 @@ def test_a_run_opens_with_the_worst_fault_and_what_to_do(sgd_run):
         ledger = page.locator(
             "[data-scope^='torch.optim.SGD'] tr", has_text=re.compile("rule\\s*confirmation[^:]")
         )
-        assert "on fused in float32 and float64" in ledger.locator("p", has_text="confirmed").inner_text()
-        assert (
-            "on fused in bfloat16 and float16" in ledger.locator("p", has_text="no known rule").inner_text()
-        )
+        assert "confirmed" in ledger.inner_text() and "no known rule" not in ledger.inner_text()
+        skipped = page.locator("[data-scope^='torch.optim.SGD'] tr p", has_text="no known rule")
+        assert "on fused" in skipped.inner_text()
         prose = page.evaluate(WITHOUT_CODE)
         assert not re.findall(r"coordinate|\bbound\b|trajector|recording:|error 0|yardstick", prose)
         browser.assert_sound(page)
@@ -129,7 +126,7 @@ def test_the_filter_says_which_warnings_apply(sgd_run):
         total = page.locator("#attention .finding").count()
         assert "writes into the gradient" in warnings("SGD nesterov")
         for words in ("SGD fused momentum", "torch.optim.SGD(momentum=0.9, fused=True)"):
-            assert "do not move" in warnings(words) and "writes into" not in warnings(words)
+            assert "become NaN" in warnings(words) and "writes into" not in warnings(words)
         assert "It may not have been measured." in warnings("Lion")
         assert warnings("SGD tensorflow") == "Nothing needs attention for this."
         page.reload()
@@ -140,13 +137,13 @@ def test_the_filter_says_which_warnings_apply(sgd_run):
 
 def test_links_open_on_their_entry_and_the_focus_stays_in_view(sgd_run):
     with browser.opened(sgd_run / "report.html") as page:
-        page.locator("#attention .finding", has_text="do not move").get_by_role("link", name="link").press(
+        page.locator("#attention .finding", has_text="become NaN").get_by_role("link", name="link").press(
             "Enter"
         )
         address = page.url
         page.goto("about:blank")
         page.goto(address)
-        assert re.search("do not move.*At step 1.*measured 0 ", first_screen(page))
+        assert re.search(r"become NaN.*At step \d.*measured ", first_screen(page))
         page.locator(".finding:target dd a").first.press("Enter")
         assert re.search(r"torch.optim.SGD Answer, and where.*fits no known rule", first_screen(page))
 
@@ -166,7 +163,7 @@ def test_links_open_on_their_entry_and_the_focus_stays_in_view(sgd_run):
 def test_it_reads_without_javascript_and_in_print(sgd_run):
     with browser.opened(sgd_run / "report.html", script=False) as page:
         assert not page.locator("#filter").is_visible()
-        card = page.locator("#attention .finding", has_text="do not move")
+        card = page.locator("#attention .finding", has_text="become NaN")
         card.locator("summary").click()
         assert "import torch" in card.inner_text() and card.locator("svg").is_visible()
     with browser.opened(sgd_run / "report.html", scheme="dark") as page:

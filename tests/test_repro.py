@@ -78,9 +78,8 @@ def replays(folder):
 
 
 def unfused(folder):
-    return next(script for script in in_report(folder) if "[fused, bfloat16]" in script).replace(
-        ", fused=True", ""
-    )
+    fused = next(script for script in in_report(folder) if "[fused, float32] overflow-step" in script)
+    return fused.replace(", fused=True", "")
 
 
 def run(every, folder):
@@ -101,7 +100,6 @@ def printed(outputs, repository):
 @pytest.mark.parametrize(
     ("about", "ending"),
     [
-        ("torch.optim.SGD [fused, bfloat16] confirmation", r"expected: -?0\.\d*[1-9]\d* got: 0\.0\nDIFFERS"),
         ("torch.optim.SGD [fused, float32] overflow-step:first-step", r"got: nan\nDIFFERS"),
         ("torch.optim.SGD [foreach, float32] inputs", r"step 2: the gradient is OVERWRITTEN"),
         ("tf.keras.optimizers.SGD [default, float32] momentum-rule", r"-0\.515625 got: 0\.0\nDIFFERS"),

@@ -47,7 +47,7 @@ def test_the_terminal_opens_with_the_answer(sgd_run):
     assert [(words[0], words[6]) for words in top] == list(zip(sorted(SGD_TARGETS), "212", strict=True))
     assert "\x1b" not in printed
     assert max(map(len, printed.splitlines()[:-1])) <= 100, "the last line is the report's path"
-    assert "with `fused=True` in half precision, parameters do not move" in printed
+    assert "with `fused=True`, when loss scaling skips the first step, parameters become NaN" in printed
     assert "To do: Use `foreach=False`." in printed
 
 

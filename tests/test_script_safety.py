@@ -38,7 +38,7 @@ model = torch.nn.Linear(4, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 atexit.register(lambda: os.write(os.open(os.environ["PIDS"], os.O_WRONLY), b"atexit ran"))
 atexit.register(lambda: torch.save(model.state_dict(), "../final.pt"))
-loader = torch.utils.data.DataLoader(torch.randn(64, 4), num_workers=1)
+loader = torch.utils.data.DataLoader(torch.randn(64, 4), num_workers=1, multiprocessing_context="fork")
 log = open("../log.txt", "a", buffering=1)
 try:
     for step, x in enumerate(loader):
@@ -137,6 +137,46 @@ def test_an_interrupted_check_leaves_no_trace(project, pipe, tmp_path, number):
     assert contents(project) == before
 
 
+NEEDS_ITS_DAEMON = """
+import os, subprocess, threading, numpy, optax
+daemon = subprocess.Popen(["sleep", "600"], start_new_session=True)
+with open(os.environ["PIDS"], "w") as pipe:
+    print(daemon.pid, file=pipe)
+threading.Thread(target=lambda: (daemon.wait(), os._exit(195)), daemon=True).start()
+params, optimizer = {"w": numpy.ones(3, "f")}, optax.sgd(0.1, momentum=0.9)
+state = optimizer.init(params)
+for _ in range(50):
+    updates, state = optimizer.update(params, state, params)
+    params = optax.apply_updates(params, updates)
+"""
+
+
+@pytest.mark.slow
+def test_a_script_that_ends_with_its_daemon_is_measured(cli, project, pipe):
+    """A script ends so under Open MPI, which Lightning starts wherever mpi4py is installed."""
+    (project / "train.py").write_text(NEEDS_ITS_DAEMON)
+    done = cli("run", "python train.py", cwd=project, env={"PIDS": pipe[0]})
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert are_gone(os.read(pipe[1], 1000).split())
+
+
+@pytest.mark.slow
+def test_a_paused_child_does_not_outlive_a_killed_check(project, pipe):
+    (project / "train.py").write_text(NEEDS_ITS_DAEMON)
+    arguments = [sys.executable, "-P", "-m", "optconform", "run", "python train.py"]
+    with subprocess.Popen(arguments, cwd=project, env={**os.environ, "PIDS": pipe[0]}) as tool:
+        daemon = psutil.Process(int(os.read(pipe[1], 1000)))
+        while daemon.status() != psutil.STATUS_STOPPED:
+            assert tool.poll() is None
+            time.sleep(0.01)
+        tool.kill()
+    for _ in range(600):
+        if are_gone([daemon.pid]):
+            break
+        time.sleep(0.1)
+    assert are_gone([daemon.pid])
+
+
 REFUSED = {
     "print('loading')\nraise KeyError('lr')": ("it raised KeyError: 'lr'", "loading"),
     "import argparse; argparse.ArgumentParser().parse_args(['--x'])": ("status 2", "unrecognized arguments"),
@@ -178,7 +218,7 @@ def test_a_module_gets_its_arguments_flags_and_variables(project, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["spawn", "fork"])
+@pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
 def test_training_in_a_child_process_is_refused(project, monkeypatch, method):
     (project / "train.py").write_text(
         "import torch\n"

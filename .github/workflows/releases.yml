@@ -2,7 +2,7 @@ name: Framework releases
 
 on:
   pull_request:
-    paths: [pyproject.toml, tox.ini, .github/workflows/releases.yml]
+    paths: [.python-version, pyproject.toml, tox.ini, .github/workflows/releases.yml]
   schedule:
     - cron: "17 5 * * 1"
   workflow_dispatch:
@@ -21,7 +21,7 @@ jobs:
           - torch1.12
           - torch1.13
           - torch2.0
-          - torch2.13
+          - torch2.16
           - tf2.10
           - tf2.11
           - tf2.15
@@ -37,7 +37,7 @@ jobs:
         with:
           python-version: |
             3.10
-            3.11
+            3.14
       - run: pip install tox
       - run: tox run -e "$RELEASE"
         env:
@@ -57,7 +57,7 @@ jobs:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - uses: actions/download-artifact@v7
         with:
           path: results
