@@ -40,6 +40,19 @@ def sampled(function: Callable[[int], Any], steps: int) -> np.ndarray:
     return np.interp(np.arange(steps), order, [known[step] for step in order])
 
 
+def under_xla(tf: Any, function: Callable[[Any], Any], counts: np.ndarray) -> np.ndarray:
+    """`function` at each count, in one compiled TensorFlow loop. Raises if it does not compile."""
+
+    def rate(count: Any) -> Any:
+        return tf.cast(function(count), "float32")
+
+    def rates(all_counts: Any) -> Any:
+        return tf.map_fn(rate, all_counts, parallel_iterations=1, fn_output_signature="float32")
+
+    compiled = tf.function(rates, jit_compile=True, autograph=False)
+    return np.asarray(compiled(counts.astype("int64")), float).ravel()
+
+
 def shortest(value: Any) -> float:
     """The shortest decimal that a float32 stands for: 0.001, and not 0.0010000000475."""
     return float(str(np.float32(value))) if float(np.float32(value)) == float(value) else float(value)

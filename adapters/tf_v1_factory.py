@@ -6,11 +6,12 @@ import functools
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from .base import Factory
 from .reading import Curves, Miniature, NotATarget, Reading, constants_of, plain_items
 from .recipe import DEFAULT_STEPS, Group, Horizon, Layer, Optimizer, Part, Recipe, Schedule, Tensor
-from .tabulate import sampled, shortest
+from .tabulate import sampled, shortest, under_xla
 
 
 def read(factory: Factory, horizon: Horizon, run: Any) -> Reading:
@@ -22,13 +23,9 @@ def read(factory: Factory, horizon: Horizon, run: Any) -> Reading:
             name = getattr(item, "__name__", type(item).__name__)
             raise NotATarget(f"it also returned `{name}`, which its optimizer does not use")
 
-    def at(step: int) -> Any:
-        run.global_step.assign(step)
-        return rate()
-
     options, curves, following = run.settings(), Curves(), {}
     if callable(rate):
-        options["lr"], curve = curves.add(sampled(at, horizon.steps or DEFAULT_STEPS))
+        options["lr"], curve = curves.add(_rates(rate, run.global_step, horizon.steps or DEFAULT_STEPS))
         following = {} if curve is None else {"lr": curve}
     options["lr"] = peak = shortest(options["lr"])
     schedule = Schedule([_part(rate)], "update", curves.curves) if callable(rate) else Schedule()
@@ -43,6 +40,19 @@ def read(factory: Factory, horizon: Horizon, run: Any) -> Reading:
     recipe = Recipe("tensorflow", list(map(_tensor, run.params)), [described], stand_in=True)
     miniature = Miniature(factory, every, unscheduled=Factory(unscheduled))
     return Reading(recipe, "tf.compat.v1.train", [miniature], [optimizer])
+
+
+def _rates(rate: Any, global_step: Any, steps: int) -> np.ndarray:
+    """The learning rate at each step."""
+
+    def at(step: Any) -> Any:
+        global_step.assign(step)
+        return rate()
+
+    try:
+        return under_xla(tf, at, np.arange(steps))
+    except Exception:  # it branches in Python
+        return sampled(at, steps)
 
 
 def _tensor(variable: Any) -> Tensor:

@@ -15,7 +15,7 @@ import numpy as np
 from .. import signatures
 from ..reading import constants_of, plain
 from ..recipe import Part
-from ..tabulate import sampled, shortest
+from ..tabulate import sampled, shortest, under_xla
 from ..watch.arithmetic import is_users_function
 from ..watch.frames import is_standard, is_users
 from . import callbacks as rate_callbacks
@@ -51,15 +51,7 @@ def tabulate(schedule: Any, counts: np.ndarray, adapter: Any) -> np.ndarray:
         if adapter.backend_name == "jax":
             return np.asarray(backend.jit(backend.vmap(schedule))(counts.astype("int32")), float).ravel()
         if adapter.backend_name == "tensorflow" and len(counts) > 16:
-
-            def rate(count: Any) -> Any:
-                return backend.cast(schedule(count), "float32")
-
-            def rates(all_counts: Any) -> Any:
-                return backend.map_fn(rate, all_counts, fn_output_signature="float32")
-
-            compiled = backend.function(rates, jit_compile=True, autograph=False)
-            return np.asarray(compiled(counts.astype("int64")), float).ravel()
+            return under_xla(backend, schedule, counts)
     return sampled(lambda index: adapter.eagerly(schedule, adapter.counter(int(counts[index]))), len(counts))
 
 
