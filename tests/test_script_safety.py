@@ -177,6 +177,14 @@ def test_a_paused_child_does_not_outlive_a_killed_check(project, pipe):
     assert are_gone([daemon.pid])
 
 
+def test_the_bytecode_of_a_script_s_imports_is_left_alone(cli, project):
+    (project / "model.py").write_text("")
+    (project / "train.py").write_text("import model")
+    done = cli("run", "python train.py", cwd=project, env={"PYTHONDONTWRITEBYTECODE": ""})
+    assert "Restored" not in done.stderr
+    assert [file.suffix for file in (project / "__pycache__").iterdir()] == [".pyc"]
+
+
 REFUSED = {
     "print('loading')\nraise KeyError('lr')": ("it raised KeyError: 'lr'", "loading"),
     "import argparse; argparse.ArgumentParser().parse_args(['--x'])": ("status 2", "unrecognized arguments"),

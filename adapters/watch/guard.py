@@ -160,6 +160,8 @@ class Guard:
         old, new = _locate(source, source_folder), _locate(target, target_folder)
         if not old or not new or not os.path.lexists(old) or old == new:
             return
+        if self._ignores(old) and self._ignores(new):
+            return  # Python writes its bytecode under another name first
         if not os.path.lexists(new) and self._keeps(new) and old in self.kept:
             self._note(JournalEntry("kept", new))  # a download takes its final name
             return

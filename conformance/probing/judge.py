@@ -44,8 +44,8 @@ class Fit:
         self.before = before
         self.observed, self.expected, self.columns = observed, expected, columns
         self.bound = np.broadcast_to(bound, observed.shape)
-        decidable = np.isfinite(expected + self.bound)
         with np.errstate(all="ignore"):
+            decidable = np.isfinite(expected + self.bound)
             self.errors = np.where(decidable & (observed != expected), np.abs(observed - expected), 0)
             self.ratios = np.where(self.errors == 0, 0, self.errors / self.bound)
         self.ratios[~np.isfinite(observed) if broken is None else broken] = np.inf
