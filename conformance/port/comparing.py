@@ -180,7 +180,8 @@ def _eventful_length(steps: int, *originals: Original) -> int:
     last = 0
     for original in originals:
         rates = original.top("lr")(np.arange(steps))
-        last = max(last, np.flatnonzero(np.abs(rates - rates[-1]) > _SETTLED * rates.max()).max(initial=0))
+        unsettled = np.flatnonzero(np.abs(rates - rates[-1]) > _SETTLED * rates.max())
+        last = max(last, int(unsettled.max(initial=0)))
     return min(steps, max(int(last * 1.25), _SHORTEST) if last else sources.WITHOUT_SCHEDULE)
 
 
