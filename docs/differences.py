@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from optconform.reports import files, summary
+from optconform.reports.findings import LAW
 
 COLUMNS = {
     "torch.": "torch",
@@ -27,7 +28,7 @@ for finding in results.findings:
         or ".contrib." in finding.target
     ):
         continue
-    if target.kind == "schedule" and finding.status == "identified" and finding.kind != "shape":
+    if target.kind == "schedule" and finding.status == "identified" and finding.kind not in ("shape", LAW):
         tables["schedules"][f"`{finding.trait}`"][column].add(finding.answer)
     elif finding.trait in DEFAULTS:
         tables[target.family][DEFAULTS[finding.trait]][column].add(finding.answer)
