@@ -12,6 +12,15 @@ settings.load_profile("seeded")
 SGD_TARGETS = ["torch.optim.SGD", "tf.keras.optimizers.SGD", "tf.compat.v1.train.MomentumOptimizer"]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compiled_code(tmp_path_factory):
+    """Has JAX compile each program once for all the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "OPTCONFORM_COMPILED_CODE" not in os.environ:
+            patch.setenv("OPTCONFORM_COMPILED_CODE", str(tmp_path_factory.mktemp("compiled")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def repository():
     return Path(__file__).parent.parent

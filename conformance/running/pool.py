@@ -105,8 +105,8 @@ class WorkerPool:
         """Measures every target."""
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, ThreadPoolExecutor() as pool:
             try:
-                count = min(_cores(), _MOST_WORKERS)
-                _wait_for([pool.submit(self.serve, sharing(scratch)) for _ in range(count)])
+                env = sharing(os.path.abspath(self.settings.compiled_code or scratch))
+                _wait_for([pool.submit(self.serve, env) for _ in range(min(_cores(), _MOST_WORKERS))])
             finally:
                 with self.lock:
                     self.stopping = True

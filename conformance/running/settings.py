@@ -1,7 +1,8 @@
 """How to measure."""
 
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .subject import TIMEOUT
@@ -28,6 +29,8 @@ class Settings:
     """The length of a recipe's run and of its epochs, where it does not state them."""
     typed_in: Path | None = None
     """The folder in which a new script is run, if that is not the working folder."""
+    compiled_code: str = field(default_factory=lambda: os.environ.get("OPTCONFORM_COMPILED_CODE", ""))
+    """A folder in which JAX keeps what it compiles. Without one, that lasts for one measurement."""
     progress: Callable[[str], None] = lambda _: None
     """Called with a line for each slow stage, such as an installation."""
     on_target: Callable[[str], None] = lambda _: None
