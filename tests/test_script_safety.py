@@ -1,10 +1,12 @@
 """A check is harmless: files are put back, no process is left, no secret is shown, and failures are clear."""
 
+import gc
 import os
 import signal
 import subprocess
 import sys
 import time
+import weakref
 
 import psutil
 import pytest
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 
 from optconform.adapters.watch import journal
 from optconform.adapters.watch.guard import Guard
+from optconform.adapters.watch.heap import LiveObjects
 from optconform.errors import BadInput, CannotMeasure
 from optconform.recipes import command
 from optconform.recipes.opening import opened
@@ -175,6 +178,21 @@ def test_a_paused_child_does_not_outlive_a_killed_check(project, pipe):
             break
         time.sleep(0.1)
     assert are_gone([daemon.pid])
+
+
+def test_a_search_of_the_heap_keeps_no_gradient_alive():
+    class Gradient:
+        pass
+
+    gradients = [Gradient()]
+    reference = weakref.ref(gradients[0])
+    gc.disable()  # a worker collects only rarely
+    try:
+        assert LiveObjects().of_classes(lambda kind: kind is Gradient) == gradients
+        gradients.clear()
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 def test_the_bytecode_of_a_script_s_imports_is_left_alone(cli, project):
