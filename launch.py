@@ -6,6 +6,7 @@ python launch.py run torch.optim.SGD
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
@@ -23,6 +24,11 @@ PYTHON = (ROOT / ".python-version").read_text(encoding="utf-8").strip()
 """The newest that TensorFlow has a build for. tox finds it, whichever Python runs this file."""
 PROGRAMS = {"octave-cli": "octave", "chromium": "chromium"}
 """What the tests need besides Python, with its Debian package."""
+PIP_SETTINGS_FOR_UV = """
+import json, os, sys
+from optconform.running import pip_settings
+print(json.dumps(pip_settings.for_uv(sys.prefix, os.environ)))
+"""
 
 
 def call(*command: object, env: dict[str, str] | None = None) -> None:
@@ -51,7 +57,7 @@ def announcement(build: str) -> str:
     lines = [
         f"Downloading torch {pinned('torch')}{build}, TensorFlow {pinned('tensorflow')}, "
         f"JAX {pinned('jax')}, their training libraries and the test tools.",
-        f"They need Python {PYTHON}, and go in {FRAMEWORKS}. Nothing else is changed.",
+        f"They need Python {PYTHON}, and go in {FRAMEWORKS} and uv's cache. Nothing else is changed.",
     ]
     if build or sys.platform != "linux":
         return "\n".join([*lines, "That is about 1 GB to download and 4 GB on disk, in a few minutes."])
@@ -65,23 +71,46 @@ def announcement(build: str) -> str:
     )
 
 
-def tox_environment() -> dict[str, str]:
-    """Sets up tox, says what it is about to download, and returns the variables to run it with."""
-    if not shutil.which("tox", path=LAUNCHER / BIN):
-        print(f"Downloading tox, a few MB, into {LAUNCHER}.", flush=True)
-        venv.create(LAUNCHER, clear=True, with_pip=True)
-        call(LAUNCHER / BIN / "python", "-m", "pip", "install", "--quiet", "tox")
+def set_up_launcher() -> None:
+    """Installs tox and uv, and this project's code for reading pip's settings."""
+    if all(shutil.which(program, path=LAUNCHER / BIN) for program in ("tox", "uv", "optconform")):
+        return
+    print(f"Downloading tox and uv, about 30 MB, into {LAUNCHER}.", flush=True)
+    venv.create(LAUNCHER, clear=True, with_pip=True)
+    install = [LAUNCHER / BIN / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    call(*install, "tox", "uv")
+    call(*install, "--no-deps", "--editable", ROOT)
+
+
+def announced_build() -> str:
+    """Returns the build of torch to use. If the frameworks are still to be downloaded, it says so."""
     # The choice is kept, because tox would make the environment again if it changed.
     choice = LAUNCHER / "torch-build"
     if not choice.exists() or not shutil.which("optconform", path=FRAMEWORKS / BIN):
         choice.write_text(torch_build(LAUNCHER / BIN / "python"))
         print(announcement(choice.read_text()), flush=True)
-    return {**os.environ, "TORCH_BUILD": choice.read_text()}
+    return choice.read_text()
 
 
-def tox(*arguments: str) -> None:
-    env = tox_environment()
-    call(LAUNCHER / BIN / "tox", "run", "--conf", ROOT / "tox.ini", "-e", "current", *arguments, env=env)
+def uv_environment() -> dict[str, str]:
+    """Returns the variables with which tox installs through uv, from the indexes that pip is set to."""
+    command = [str(LAUNCHER / BIN / "python"), "-c", PIP_SETTINGS_FOR_UV]
+    arguments, env = json.loads(subprocess.check_output(command))
+    path = os.pathsep.join([str(LAUNCHER / BIN), env.get("PATH", "")])
+    return {**env, "PATH": path, "INSTALLER": shlex.join(["uv", "pip", "install", *arguments])}
+
+
+def tox(env: dict[str, str], build: str, *arguments: str) -> None:
+    command = [LAUNCHER / BIN / "tox", "run", "--conf", ROOT / "tox.ini", "-e", "current", *arguments]
+    call(*command, env={**env, "TORCH_BUILD": build})
+
+
+def set_up_frameworks() -> str:
+    """Installs the frameworks and this project in `FRAMEWORKS`, and returns the build of torch."""
+    set_up_launcher()
+    build = announced_build()
+    tox(uv_environment(), build, "--notest", "-qq")
+    return build
 
 
 def install_programs() -> None:
@@ -117,9 +146,9 @@ def main(arguments: list[str]) -> None:
         print(__doc__)
     elif arguments == ["test"]:
         install_programs()
-        tox()
+        tox(dict(os.environ), set_up_frameworks(), "--skip-pkg-install")
     else:
-        tox("--notest", "-qq")
+        set_up_frameworks()
         # tox.ini installs no bytecode, so Python must be allowed to write it.
         env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
         call(FRAMEWORKS / BIN / "optconform", *arguments, env=env)

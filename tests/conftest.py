@@ -12,6 +12,11 @@ settings.load_profile("seeded")
 SGD_TARGETS = ["torch.optim.SGD", "tf.keras.optimizers.SGD", "tf.compat.v1.train.MomentumOptimizer"]
 
 
+def pytest_collection_modifyitems(items):
+    """The zoo takes longest. Started last, it would leave the other core idle."""
+    items.sort(key=lambda item: item.path.name != "test_zoo.py")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def compiled_code(tmp_path_factory):
     """Has JAX compile each program once for all the tests."""

@@ -47,6 +47,7 @@ def write_release(folder, version, source):
         wheel.writestr(f"{info}/RECORD", "toy.py,,\n")
 
 
+@pytest.mark.thorough
 def test_the_command_skips_a_release_that_does_not_import(cli, repository, tmp_path):
     plugin = repository / "tests" / "plugin"
     source = (plugin / "toy.py").read_text(encoding="utf-8")

@@ -97,6 +97,7 @@ def test_an_interpreter_without_a_framework(project, bare):
     assert not project.baseline.exists()
 
 
+@pytest.mark.thorough
 def test_an_interpreter_needs_only_numpy_and_the_framework(project, bare):
     python, site = bare
     add_numpy(site)
@@ -104,12 +105,14 @@ def test_an_interpreter_needs_only_numpy_and_the_framework(project, bare):
     assert project.rules() == {"toy.Momentum": "rule-1"}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("requirement", ["toy==99", "toy >< 2", "./missing.whl"])
 def test_a_requirement_that_cannot_be_installed(project, tmp_path, requirement):
     assert f"Could not install {requirement}" in project.run(3, "run", "toy.*", "--with", requirement)
     assert not layers(tmp_path)
 
 
+@pytest.mark.thorough
 def test_two_runs_share_one_layer(project, tmp_path):
     release(project, "2.0")
     project.finish(0, *(project.start("run", "toy.*", "--with", "toy==2.0") for _ in range(2)))
@@ -117,6 +120,7 @@ def test_two_runs_share_one_layer(project, tmp_path):
     assert len(layers(tmp_path)) == 1
 
 
+@pytest.mark.thorough
 def test_a_local_file_is_installed_anew_and_not_kept(project, tmp_path):
     for version in ("2.0+first", "2.0+second"):
         project.run(0, "run", "toy.*", "--with", release(project, version))
@@ -124,6 +128,7 @@ def test_a_local_file_is_installed_anew_and_not_kept(project, tmp_path):
         assert not layers(tmp_path)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("cache", ["unruly.py/cache", f"a{os.pathsep}b"])
 def test_a_cache_that_cannot_serve_is_refused(project, cache):
     """PYTHONPATH would split the second, and the old release would be measured in silence."""
@@ -139,6 +144,7 @@ def install_toy(project, site):
     shutil.copytree(project.site / "toy-1.0.dist-info", site / "toy-1.0.dist-info")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("how", ["VIRTUAL_ENV", "CONDA_PREFIX", ".venv", "PATH"])
 def test_installed_apart_it_finds_the_environment_of_the_project(project, bare, how, monkeypatch):
     python, site = bare
@@ -155,6 +161,7 @@ def test_installed_apart_it_finds_the_environment_of_the_project(project, bare, 
     assert interpreter.find(None, [], ["toy", "torch"]).executable == sys.executable, "it is beside torch"
 
 
+@pytest.mark.thorough
 def test_a_requirement_with_no_version_takes_the_newest_and_says_so(project, bare):
     python, site = bare
     install_toy(project, site)
@@ -197,6 +204,7 @@ def index(project):
         server.shutdown()
 
 
+@pytest.mark.thorough
 def test_the_index_that_pip_is_set_to_is_used(project, index):
     project.write("pip.conf", f"[global]\nindex-url = {index}\n")
     project.run(0, "run", "toy.*", "--with", "toy==2.0", env={"PIP_CONFIG_FILE": "pip.conf"})

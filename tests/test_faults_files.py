@@ -47,6 +47,7 @@ def test_an_unwritable_folder_is_refused_before_measuring(project, arguments):
     assert not (project.folder / "hanging").exists()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", [".lock", "summary.md"])
 def test_an_unwritable_file_leaves_the_others_alone(project, name):
     (project.out / name).mkdir(parents=True)
@@ -60,6 +61,7 @@ def test_an_error_in_bisect_replaces_an_earlier_verdict(project):
     assert "older release" in ElementTree.parse(project.out / "junit.xml").find(".//error").text
 
 
+@pytest.mark.thorough
 def test_two_runs_that_share_a_folder_leave_the_files_of_one(project):
     project.finish(0, *(project.start("run", target) for target in ("toy.Momentum", "unruly.py:Calm")))
     (winner,) = project.rules()
@@ -67,6 +69,7 @@ def test_two_runs_that_share_a_folder_leave_the_files_of_one(project):
     assert all(winner in (project.out / name).read_text("utf-8") for name in ("summary.md", "findings.csv"))
 
 
+@pytest.mark.thorough
 def test_paths_with_spaces_colons_and_other_letters(project):
     odd = "mój kod 训练: v2" if os.name == "posix" else "mój kod 训练"
     project.write(f"{odd}/réglé.py", CLASS)
@@ -107,11 +110,13 @@ def laid_out(tmp_path_factory):
     return project.rules()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("target", [*LAYOUTS, AFTER_THE_MOVE])
 def test_a_project_imports_its_own_modules(laid_out, target):
     assert laid_out[target] == "rule-1"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("target", "status", "words"),
     [
@@ -151,6 +156,7 @@ def asks(params):
 """
 
 
+@pytest.mark.thorough
 def test_factories_import_their_neighbours_and_fail_one_by_one(project):
     project.write("src/train.py", FACTORIES)
     project.write("src/settings.py", "RATE = 0.125\n")
@@ -166,6 +172,7 @@ def test_a_matlab_file_without_octave(project):
     assert "Octave is not on the PATH" in project.run(3, "run", "sgd.m", env={"PATH": str(project.site)})
 
 
+@pytest.mark.thorough
 def test_a_matlab_file_finds_its_neighbour_in_an_odd_folder(project):
     odd = "mój kod: v2" if os.name == "posix" else "mój kod"
     project.write(

@@ -85,12 +85,14 @@ def test_a_step_that_runs_out_of_disk_blames_no_release(gated):
     assert "No space left" in gated.run(3, "check")
 
 
+@pytest.mark.thorough
 def test_a_hang_is_stopped(project):
     printed = project.run(3, "run", "unruly.py:Hangs", "--timeout", "3")
     assert "no answer in 3" in printed
     assert "--timeout" in printed
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("stalls", "status"), [(1, 0), (2, 3)])
 def test_a_step_that_stalls_is_tried_again_and_blames_no_release(gated, stalls, status):
     stall = f"""
@@ -110,6 +112,7 @@ Momentum.step = step
     assert len(os.listdir(gated.folder / "stalls")) == stalls
 
 
+@pytest.mark.thorough
 @posix
 def test_a_death_is_seen_although_a_fork_holds_the_pipes(project):
     assert "exit status 5" in project.run(3, "run", "unruly.py:Forks", "--timeout", "3000")
@@ -126,6 +129,7 @@ def test_a_killed_worker_makes_the_check_incomplete_and_blames_no_release(gated)
     assert gated.rules()["toy.Momentum"] == "rule-1"
 
 
+@pytest.mark.thorough
 @posix
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 130), ("SIGKILL", -9)])
 def test_an_interrupted_update_leaves_the_baseline_and_no_process(gated, name, status):
@@ -170,6 +174,7 @@ def test_an_uninstalled_adapter_is_not_a_pass(gated):
     assert "toy.Momentum" in gated.run(2, "check")
 
 
+@pytest.mark.thorough
 def test_a_waiver_lets_a_change_through_and_a_stale_one_is_reported(gated):
     toy = gated.site / "toy.py"
     toy.write_text(toy.read_text().replace("lr=0.01", "lr=0.125"))

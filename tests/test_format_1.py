@@ -38,6 +38,7 @@ def test_it_passes_the_same_release_and_fails_another(stored, tmp_path, name):
     assert "momentum=1.0" in project.run(1, "check", "--baseline", stored / name)
 
 
+@pytest.mark.thorough
 def test_a_baseline_of_torch_and_a_factory_keeps_gating(cli, stored):
     done = cli("check", "--baseline", "torch-baseline.json", cwd=stored)
     assert done.returncode == 0, done.stdout + done.stderr

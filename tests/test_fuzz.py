@@ -194,6 +194,7 @@ def test_check_refuses_a_broken_baseline(good, tmp_path, words):
     assert project.baseline.name in printed
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("command", [["diff", "good.json"], ["report"], ["check", "--update", "--baseline"]])
 def test_the_other_commands_refuse_it_too(good, tmp_path, command):
     project = Project(tmp_path)
@@ -231,6 +232,7 @@ def test_a_resaved_baseline_holds_the_same(good, file, resave):
     assert baseline.encode(loaded(file, resave(good["baseline"]))) == good["baseline"]
 
 
+@pytest.mark.thorough
 def test_a_baseline_resaved_in_every_way_passes_the_gate(good, tmp_path):
     project, content = Project(tmp_path), good["baseline"]
     for way in ("sorted", "indented", "crlf", "bom"):

@@ -142,6 +142,7 @@ def test_a_pass_says_what_it_covered_and_what_it_did_not(project):
     assert "Options that could not be exercised: `bonus`, `hook`" in printed
 
 
+@pytest.mark.thorough
 def test_an_option_that_loses_its_effect_is_said_to_be_ignored(project):
     option = {"momentum=0.9):": "momentum=0.9, decay=0.0):\n        self.decay = decay"}
     project.release({**option, "param += self": "param += (1 - self.decay) * self"})
@@ -150,6 +151,7 @@ def test_an_option_that_loses_its_effect_is_said_to_be_ignored(project):
     assert "- toy.Momentum: `decay` is now ignored" in project("check", status=1)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("default", "before", "after"),
     [
@@ -169,6 +171,7 @@ def test_lists_and_dicts_are_recorded_at_their_edges(project, default, before, a
     assert "with `at" in project("check", status=1)
 
 
+@pytest.mark.thorough
 def test_no_finding_depends_on_a_name(project):
     faulty = {"param += self": "param += (param.size < 1000) * self"}
     project.release(faulty)
@@ -183,6 +186,7 @@ def test_no_finding_depends_on_a_name(project):
     assert by_name[0] == by_name[1]
 
 
+@pytest.mark.thorough
 def test_own_files_are_named_from_the_baseline(project, tmp_path):
     (project.folder / "t.py").write_text("import toy\nclass a(toy.Momentum): pass\n")
     project("check", f"{project.folder}/t.py:a", "--update")
@@ -192,6 +196,7 @@ def test_own_files_are_named_from_the_baseline(project, tmp_path):
     assert "t.py:a: " in project("check", "--baseline", clone.baseline, status=1)
 
 
+@pytest.mark.thorough
 def test_a_renamed_target_is_dropped_by_the_printed_command(project):
     (project.folder / "t.py").write_text("import toy\nclass a(toy.Momentum): pass\n")
     project("check", "t.py:a", "--update")
@@ -226,6 +231,7 @@ def test_update_with_changes_passes_in_junit_too_and_leaves_waivers_in_force(pro
     assert "Reason: agreed" in project("check")
 
 
+@pytest.mark.thorough
 def test_a_path_that_this_machine_lacks_keeps_its_entries(project):
     def with_gpu(available):
         paths = {'[Path("default")]': f'[Path("default"), Path("gpu", available={available})]'}
@@ -241,6 +247,7 @@ def test_a_path_that_this_machine_lacks_keeps_its_entries(project):
     assert project.baseline.read_bytes() == before
 
 
+@pytest.mark.thorough
 def test_updating_one_target_keeps_the_others(project):
     project.release(SECOND)
     project("check", "--update")
@@ -250,6 +257,7 @@ def test_updating_one_target_keeps_the_others(project):
     project("check", status=1)
 
 
+@pytest.mark.thorough
 def test_report_merges_by_version(project):
     project.release(RULE_2)
     project("run", "toy.*", "--out", "new")
@@ -258,6 +266,7 @@ def test_report_merges_by_version(project):
     assert re.search(r"toy 1.0 +SGD, momentum rule 1.*\n.*toy 2.0 +SGD, momentum rule 2", printed)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("edits", "check"),
     [
@@ -272,11 +281,13 @@ def test_a_broken_adapter_is_not_blamed_on_its_framework(project, edits, check):
     assert "The adapter of toy is broken" in project("run", "toy.*", status=3)
 
 
+@pytest.mark.thorough
 def test_a_nonconforming_framework_is_not_blamed_on_its_adapter(project):
     project.release({"param += self": "param += 0 * self"})
     assert "FAILED" not in project("self-check", "toy")
 
 
+@pytest.mark.thorough
 def test_a_check_of_an_unchanged_release_plays_only_the_baseline_s_cases(cli, tmp_path):
     targets = ["torch.optim.SGD", "torch.optim.lr_scheduler.CyclicLR"]
     assert cli("check", *targets, "--update", cwd=tmp_path).returncode == 0

@@ -166,6 +166,7 @@ def test_an_algorithm_that_only_resembles_a_rule_needs_no_attention(channel):
     assert "follows adam on the first probe" in notes.findings[0].detail
 
 
+@pytest.mark.thorough
 def test_mlx_has_no_bias_correction():
     results = optconform.run(
         "mlx.optimizers.Adam", "mlx.optimizers.Adamax", "mlx.optimizers.*_schedule", record=False

@@ -16,6 +16,7 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
+@pytest.mark.thorough
 def test_a_glob_is_not_matched_against_files_on_windows(project):
     """click expands arguments where `os.name` is `nt`."""
     project.write("toy.json", "{}")
@@ -33,6 +34,7 @@ def test_a_glob_is_not_matched_against_files_on_windows(project):
     assert "Loading toy …" in done.stderr.decode("utf-8")
 
 
+@pytest.mark.thorough
 def test_formulas_survive_a_code_page_that_lacks_greek(project):
     project.run(0, "check", "toy.Momentum", "--update")
     toy = project.site / "toy.py"

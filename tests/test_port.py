@@ -63,6 +63,7 @@ def test_a_port_matches_within_its_bound(bench, name, to):
     assert "optconform" not in " ".join(map(ast.unparse, imports))
 
 
+@pytest.mark.thorough
 def test_the_differences_are_ranked_beside_a_yardstick(nesterov_in_keras):
     ported, explanation = nesterov_in_keras, nesterov_in_keras.explanation
     assert ported.grade == "subclass"
@@ -86,6 +87,7 @@ def test_the_momentum_rule_is_harmless_at_a_constant_rate(bench):
     assert any(line.startswith("The momentum rule") for line in explanation.harmless)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "to", "right", "wrong", "reason"),
     [
@@ -115,6 +117,7 @@ OPTAX_ON_STAND_IN = "import jax, optax\ndef make():\n    return optax.adamw(0.1,
 WITH_EMBEDDING = "import keras\ndef make():\n    model = keras.Sequential([keras.Input((2,)), keras.layers.Embedding(9, 4)])\n    model.compile('adam')\n    return model"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("framework", "body", "grade", "reason"),
     [
@@ -143,6 +146,7 @@ def test_what_cannot_be_carried_over_is_named(bench, framework, body, grade, rea
     assert html.escape(reason) in porting.render(ported)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("framework", "body", "options", "message"),
     [
@@ -168,6 +172,7 @@ def rates_of(ported):
     return [series.values for series in ported.schedules]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("framework", "body", "to"),
     [
@@ -187,6 +192,7 @@ def test_a_log_gives_the_schedule_of_a_recipe_that_has_none(bench, repository, f
     assert rates_of(ported) == [[0.05, 0.05, 0.2, 0.2, 0.2, 0.2, 0.004, 0.004]]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("top", "status"), [(0.01, 0), (0.1, 0), (0.5, 1)])
 def test_a_log_is_of_the_group_whose_rate_it_has(bench, tmp_path, top, status):
     body = "return SGD(split(model, lambda n, p: 'hidden' in n, lr=0.01), 0.1)"
@@ -195,6 +201,7 @@ def test_a_log_is_of_the_group_whose_rate_it_has(bench, tmp_path, top, status):
     assert [rates[0] for rates in rates_of(ported)] == pytest.approx([0.5, 0.05] if status else [0.1, 0.01])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("drops", "status", "said"),
     [((2, 4), 0, "agrees with"), ((1, 3), 0, "shifted: it is one epoch ahead"), ((1, 4), 1, "is not the recipe's own")],
@@ -207,6 +214,7 @@ def test_a_log_is_held_against_the_recipes_own_schedule(bench, tmp_path, drops, 
     assert rates_of(ported)[0][3] == (0.01 if status else 0.1)
 
 
+@pytest.mark.thorough
 def test_a_port_from_a_thinned_log_is_never_a_match(bench, repository):
     ported = bench.port(
         "torch", RECIPES["torch constant"], "torch", 8, log=repository / "tests/logs/thinned.csv"
@@ -302,6 +310,7 @@ def titles(compared):
     return [effect.title for effect in compared.explanation.effects] if compared.explanation else []
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("first", "second", "expected"),
     [
@@ -330,6 +339,7 @@ def test_compare_names_just_what_differs(bench, first, second, expected):
     assert comparing.render(compared).count("<svg") >= 1
 
 
+@pytest.mark.thorough
 def test_compare_calls_nothing_alike_that_it_could_not_measure(bench):
     compared = bench.compare(("keras", "return SGD(0.1)"), ("keras", "return SGD(0.1, use_ema=True)"))
     assert compared.exit_status == 1

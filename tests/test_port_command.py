@@ -11,6 +11,7 @@ import pytest
 AWKWARD = '<img src=x onerror=alert(1)> """ & {0}'
 
 
+@pytest.mark.thorough
 def test_the_command_writes_a_port_and_its_report(cli, repository, tmp_path):
     name = f"{AWKWARD}.csv" if sys.platform != "win32" else "log.csv"
     (log := tmp_path / name).write_text(f"epoch\t{AWKWARD} - lr\n0\t0\n1\t0.02\n2\t0.04\n3\t0.06\n")

@@ -48,8 +48,10 @@ FOCUS_IS_BELOW_THE_FILTER = """
 
 
 @pytest.fixture(scope="module")
-def measured(sgd_run):
-    return concerns.merge([files.load(sgd_run / "results.json")])
+def measured(cli, tmp_path_factory):
+    out = tmp_path_factory.mktemp("measured")
+    assert cli("run", "torch.optim.SGD", "--out", out).returncode == 0
+    return concerns.merge([files.load(out / "results.json")])
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +85,7 @@ def facts(card):
     return dict(zip(*(card.locator(tag).all_text_contents() for tag in ("dt", "dd")), strict=True))
 
 
+@pytest.mark.thorough
 def test_a_run_opens_with_the_worst_fault_and_what_to_do(sgd_run):
     with browser.opened(sgd_run / "report.html") as page:
         assert "tf.keras.optimizers.SGD follows momentum rule 1" in page.inner_text("h1")
@@ -117,6 +120,7 @@ def test_a_run_opens_with_the_worst_fault_and_what_to_do(sgd_run):
         browser.assert_sound(page)
 
 
+@pytest.mark.thorough
 def test_the_filter_says_which_warnings_apply(sgd_run):
     def warnings(words):
         page.fill("#filter", words)
@@ -135,6 +139,7 @@ def test_the_filter_says_which_warnings_apply(sgd_run):
         assert shown(page, "#attention [data-none]") == ["Nothing needs attention for this."]
 
 
+@pytest.mark.thorough
 def test_links_open_on_their_entry_and_the_focus_stays_in_view(sgd_run):
     with browser.opened(sgd_run / "report.html") as page:
         page.locator("#attention .finding", has_text="become NaN").get_by_role("link", name="link").press(
@@ -160,6 +165,7 @@ def test_links_open_on_their_entry_and_the_focus_stays_in_view(sgd_run):
         assert not page.evaluate(BROKEN_NUMBERS)
 
 
+@pytest.mark.thorough
 def test_it_reads_without_javascript_and_in_print(sgd_run):
     with browser.opened(sgd_run / "report.html", script=False) as page:
         assert not page.locator("#filter").is_visible()
@@ -176,6 +182,7 @@ def test_it_reads_without_javascript_and_in_print(sgd_run):
         assert page.locator("#attention details:not([open])").count() == 0
 
 
+@pytest.mark.thorough
 def test_a_failing_check_says_first_what_changed(edited):
     with browser.opened(edited / "new" / "report.html") as page:
         assert page.inner_text("h1").startswith("Behaviour changed in mine.py:Mine")
@@ -188,6 +195,7 @@ def test_a_failing_check_says_first_what_changed(edited):
         browser.assert_sound(page)
 
 
+@pytest.mark.thorough
 def test_a_waiver_a_pass_and_an_incomplete_run_each_say_so(cli, edited, tmp_path):
     def said(new, *options, status):
         done = cli("diff", edited / "base.json", new, *options, cwd=tmp_path)
@@ -213,6 +221,7 @@ def test_a_waiver_a_pass_and_an_incomplete_run_each_say_so(cli, edited, tmp_path
     assert "Nothing changed" not in text
 
 
+@pytest.mark.thorough
 def test_merged_results_lead_with_what_differs(cli, edited, tmp_path):
     for name, version in [("old", "2.9"), ("new", "2.10")]:
         results = files.load(edited / name / "results.json")
@@ -242,6 +251,7 @@ def test_names_and_messages_stay_text(measured, tmp_path):
             assert HOSTILE in "".join(page.locator(selector).all_inner_texts()), selector
 
 
+@pytest.mark.thorough
 def test_a_baseline_has_a_report_without_figures(edited, tmp_path):
     text = browser.check(written(tmp_path, files.load(edited / "base.json")))
     assert "mine.py:Mine follows momentum rule 2" in text and "Under each schedule" not in text
@@ -272,6 +282,7 @@ def test_the_size_is_bounded_and_no_link_is_left_dangling(measured):
     assert set(re.findall(r'href="#([\w-]+)"', page)) <= set(re.findall(r' id="([\w-]+)"', page))
 
 
+@pytest.mark.thorough
 def test_a_factory_gets_one_verdict_and_its_recipe_is_shown(cli, repository, tmp_path):
     done = cli("run", "examples/train.py:make_optimizer", "--out", tmp_path, cwd=repository)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -18,6 +18,7 @@ from optconform.reports.lookup import Lookup
 from optconform.reports.model import Target
 from optconform.reports.repro import scripts
 
+pytestmark = pytest.mark.thorough
 MOMENTUM_RULE = Question("momentum-rule")
 RUNNER = """
 import contextlib, io, json, sys

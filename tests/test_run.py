@@ -29,6 +29,7 @@ def handwritten(repository, monkeypatch):
     return __import__("handwritten")
 
 
+@pytest.mark.thorough
 def test_the_three_sgds(sgd_run):
     results = files.load(sgd_run / "results.json")
     expected = dict(zip(SGD_TARGETS, ["rule-2", "rule-1", "rule-2"], strict=True))
@@ -41,6 +42,7 @@ def test_the_three_sgds(sgd_run):
     }
 
 
+@pytest.mark.thorough
 def test_the_terminal_opens_with_the_answer(sgd_run):
     printed = (sgd_run / "printed.txt").read_text(encoding="utf-8")
     top = [line.split() for line in printed.splitlines()[1:4]]
@@ -51,6 +53,7 @@ def test_the_terminal_opens_with_the_answer(sgd_run):
     assert "To do: Use `foreach=False`." in printed
 
 
+@pytest.mark.thorough
 def test_the_results_file(sgd_run):
     stored = json.loads((sgd_run / "results.json").read_bytes())
     assert stored["format"] == 2
@@ -157,12 +160,14 @@ def test_own_targets_of_the_other_frameworks(repository):
     assert {f.target for f in results.findings if f.answer == "confirmed"} == expected.keys()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("rule", ["1", "2"])
 def test_octave_files(repository, tmp_path, rule):
     file = shutil.copy(repository / "tests" / "octave" / f"rule_{rule}.m", tmp_path / "sgd.m")
     optconform.assert_follows(file, momentum_rule=f"rule-{rule}", weight_decay="coupled")
 
 
+@pytest.mark.thorough
 def test_each_option_that_has_an_effect_is_recorded_on_every_path(sgd_run):
     """One that is refused beside a default, as `nesterov` is without momentum, is not given up."""
     results = files.load(sgd_run / "results.json")

@@ -114,6 +114,7 @@ def test_a_careless_script_leaves_no_trace(cli, project, pipe, tmp_path):
     assert again.returncode == 2 and "a secret was masked" in again.stderr
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
 def test_an_interrupted_check_leaves_no_trace(project, pipe, tmp_path, number):
     before = contents(project)
@@ -154,6 +155,7 @@ for _ in range(50):
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_a_script_that_ends_with_its_daemon_is_measured(cli, project, pipe):
     """A script ends so under Open MPI, which Lightning starts wherever mpi4py is installed."""
@@ -163,6 +165,7 @@ def test_a_script_that_ends_with_its_daemon_is_measured(cli, project, pipe):
     assert are_gone(os.read(pipe[1], 1000).split())
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 def test_a_paused_child_does_not_outlive_a_killed_check(project, pipe):
     (project / "train.py").write_text(NEEDS_ITS_DAEMON)
@@ -217,6 +220,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("source", REFUSED)
 def test_a_script_that_does_not_train_is_explained(project, monkeypatch, source):
     (project / "train.py").write_text(source)
@@ -229,6 +233,7 @@ def test_a_script_that_does_not_train_is_explained(project, monkeypatch, source)
     assert contents(project) == before
 
 
+@pytest.mark.thorough
 def test_a_module_gets_its_arguments_flags_and_variables(project, monkeypatch):
     (project / "pkg").mkdir()
     (project / "pkg" / "__main__.py").write_text(
@@ -243,6 +248,7 @@ def test_a_module_gets_its_arguments_flags_and_variables(project, monkeypatch):
     assert "__main__ ['--lr', '0.1', 'a b'] x y 1 1" in str(error.value)
 
 
+@pytest.mark.thorough
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
 def test_training_in_a_child_process_is_refused(project, monkeypatch, method):

@@ -38,7 +38,13 @@ def gated(name, examples):
     assert {optimizer.first_updates for optimizer in recipe.optimizers} == {"confirmed"}
 
 
-@pytest.mark.parametrize("name", ["with_trainer", "with_lightning", "with_accelerate"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "with_accelerate",
+        *(pytest.param(f"with_{n}", marks=pytest.mark.thorough) for n in ("trainer", "lightning")),
+    ],
+)
 def test_a_library_s_loop_is_read_and_its_rule_confirmed(examples, name):
     before = set(examples.iterdir())
     gated(name, examples)
@@ -54,6 +60,7 @@ def test_ten_repeats_raise_no_alarm(examples, name):
         assert (comparison.exit_status, comparison.notices) == (0, []), comparison.failures
 
 
+@pytest.mark.thorough
 def test_adopting_the_gate_takes_two_commands(cli, examples):
     done = cli("check", "python gan.py", "--update", "--steps", "77", cwd=examples, env={"COLUMNS": "100"})
     assert done.returncode == 0, done.stdout + done.stderr
@@ -96,6 +103,7 @@ def test_a_transformers_upgrade_that_changes_which_weights_decay_fails(cli, exam
     assert "`model.layers.{0,1}.input_layernorm.weight`" in done.stdout
 
 
+@pytest.mark.thorough
 def test_a_baseline_made_by_grafting_says_how_to_renew_it(repository, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(repository / "tests" / "format_1", tmp_path / "stored"))
     baseline = tmp_path / "stored" / "own-model-baseline.json"
@@ -126,6 +134,7 @@ for step in range(100):
 """
 
 
+@pytest.mark.thorough
 def test_a_process_that_dies_once_it_is_read_leaves_the_run_incomplete_and_unchanged(examples, monkeypatch):
     (examples / "fragile.py").write_text(DIES_ON_THE_MINIATURE)
     assert not gate.update(["python fragile.py"], examples / gate.BASELINE, Settings())[0].problems

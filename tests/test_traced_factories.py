@@ -86,6 +86,7 @@ EDITS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", EDITS)
 def test_an_edit_is_named(name):
     old, new, words = EDITS[name]
@@ -93,24 +94,28 @@ def test_an_edit_is_named(name):
     assert all(word in said for word in words), said
 
 
+@pytest.mark.thorough
 def test_a_compiled_model_is_read_under_its_own_names_however_often_it_is_built():
     first, again = (read(lambda: compiled(optimizers.SGD(0.1, 0.9))) for _ in range(2))
     assert [tensor.name for tensor in first.recipe.tensors][1:3] == ["backbone/bias", "dense/kernel"]
     assert (first.recipe.stand_in, first.families, first.stored) == (False, ["sgd"], again.stored)
 
 
+@pytest.mark.thorough
 def test_keras_accumulation_with_averaging():
     found = read(lambda: optimizers.Adam(gradient_accumulation_steps=4, use_ema=True, ema_momentum=0.5))
     assert (found.families, found.recipe.optimizers[0].accumulation) == (["adam"], 4)
     assert found.recipe.loop.averaging[0].arguments["decay"] == 0.5
 
 
+@pytest.mark.thorough
 def test_multi_steps():
     found = read(lambda: accumulated(3, 0.25))
     assert (found.families, found.recipe.optimizers[0].accumulation) == (["sgd"], 3)
     assert found.recipe.loop.clips == [Clip("global-norm", 0.25)]
 
 
+@pytest.mark.thorough
 def test_each_optimizer_of_a_pair_is_measured():
     found = read(lambda: [compiled(optimizers.SGD(0.1))[0], compiled(optimizers.SGD(0.5, 0.9))[0]])
     assert [optimizer.groups[0].options["lr"] for optimizer in found.recipe.optimizers] == [0.1, 0.5]
@@ -124,6 +129,7 @@ def test_an_nnx_optimizer_brings_its_model():
     assert [tensor.name for tensor in read(make, identifies=False).recipe.tensors] == ["bias", "kernel"]
 
 
+@pytest.mark.thorough
 def test_an_injected_schedule_is_followed_through_the_users_own_factory():
     def inner(rate, learning_rate):
         return optax.chain(optax.clip(rate), optax.sgd(learning_rate / 4))

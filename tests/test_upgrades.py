@@ -96,6 +96,7 @@ def causes(printed, target):
     return [what for who, what in titles if target in who.split(", ")]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("before", "after", "changes"), UPGRADES)
 def test_upgrade(cli, tmp_path, before, after, changes):
     made = cli("check", *changes, "--update", *before, cwd=tmp_path)
@@ -164,6 +165,7 @@ ILL_CONDITIONED = [
 ]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("targets", "repeats"),
     [

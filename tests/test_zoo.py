@@ -16,20 +16,21 @@ from optconform.reports.baseline import encode
 ZOO = Path(__file__).parent / "zoo"
 RELEASE = runpy.run_path(str(ZOO / "release.py"))
 CASES = RELEASE["CASES"]
-USUAL = {
+USUAL = {"maximize_lost_under_amsgrad", "average_not_written_at_the_end", "complex_square_without_conjugate"}
+"""The cases of the usual test run: one each for torch, Keras and optax."""
+THOROUGH = {
     *("other_momentum_rule", "rate_off_by_1e5", "large_tensors_in_half", "maximize_negates_decay"),
     *("zero_grad_keeps_the_tensor", "velocity_in_place", "boundary_a_step_late", "cosine_as_a_square"),
-    *("maximize_lost_under_amsgrad", "decay_lands_on_a_contiguous_copy", "inner_decay_dropped"),
-    *("average_not_written_at_the_end", "complex_square_without_conjugate", "schedule_read_a_step_early"),
+    *("decay_lands_on_a_contiguous_copy", "inner_decay_dropped", "schedule_read_a_step_early"),
 }
-"""The cases of the usual test run. The others are slow tests."""
+"""The others are slow tests."""
 
 
 def cases(kind):
     for name, case in CASES.items():
-        marks = [] if name in USUAL else [pytest.mark.slow]
+        mark = pytest.mark.thorough if name in THOROUGH else pytest.mark.slow
         if case.kind == kind:
-            yield pytest.param(name, marks=marks)
+            yield pytest.param(name, marks=[] if name in USUAL else mark)
 
 
 def failures(out):
@@ -99,6 +100,7 @@ def test_a_rewrite_passes_the_gate(verdict, name):
             {"torch.optim.Adam": "fused", "torch.optim.lr_scheduler.ExponentialLR": "learning rates"},
             "torch.optim.lr_scheduler.StepLR",
             id="torch",
+            marks=pytest.mark.thorough,
         ),
         pytest.param(
             {
