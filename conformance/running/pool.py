@@ -56,11 +56,10 @@ def _memory(worker: Worker) -> int:
 def _backlog(host: Host) -> float:
     """The targets that wait for each of a host's workers, in units of what is worth another import."""
     if not host.workers:
-        return math.inf
+        return math.inf if host.jobs or not host.discovered else 0
     # Until then, each worker that is starting will take one of the expected targets.
     waiting = len(host.jobs) if host.discovered else len(host.jobs) + host.expected - host.workers
-    is_slow = any(framework.compiles for framework in host.frameworks)
-    return waiting / host.workers / (1 if is_slow else _QUICK_TARGETS)
+    return waiting / host.workers / (1 if host.compiles else _QUICK_TARGETS)
 
 
 def _wait_for(threads: list[Future[None]]) -> None:
@@ -92,7 +91,7 @@ class WorkerPool:
         self.settings, self.remembered, self.examine = settings, remembered, examine
         self.measure_recipe = measure_recipe
         """Measures a target if it is a factory, and says whether it was."""
-        self.lock, self.stopping = threading.Lock(), False
+        self.lock, self.stopping = threading.Condition(), False
         self.workers: list[Worker] = []
         self.names: set[str] = set()
         """Of every target that has been discovered."""
@@ -110,6 +109,7 @@ class WorkerPool:
             finally:
                 with self.lock:
                     self.stopping = True
+                    self.lock.notify_all()
                 for worker in self.workers:
                     worker.close()
 
@@ -119,10 +119,11 @@ class WorkerPool:
             host, worker = assignment
             with worker:
                 self._discover(host, worker)
-                most_memory = _memory(worker) + _GROWTH
+                loaded = _memory(worker)
                 while job := self._take(host):
                     self._measure(job, host, worker)
-                    if _memory(worker) > most_memory:
+                    loaded = loaded or _memory(worker)  # a user's own code is imported with its first target
+                    if _memory(worker) > loaded + _GROWTH:
                         with self.lock:
                             host.workers -= 1
                         break
@@ -131,6 +132,7 @@ class WorkerPool:
 
     def _assign(self, env: dict[str, str]) -> tuple[Host, Worker] | None:
         with self.lock:
+            self.lock.wait_for(self._can_decide)
             host = max(self.hosts, key=_backlog, default=None)
             if self.stopping or not host or _backlog(host) < 1:
                 return None
@@ -140,8 +142,14 @@ class WorkerPool:
             self.workers.append(Worker(self.python, env | host.env, self.settings.verbose))
             return host, self.workers[-1]
 
+    def _can_decide(self) -> bool:
+        """False while no host needs a worker, but one may yet turn out to compile."""
+        is_in_doubt = any(host.jobs and host.compiles is None for host in self.hosts)
+        return self.stopping or not is_in_doubt or any(_backlog(host) >= 1 for host in self.hosts)
+
     def _take(self, host: Host) -> Job | None:
         with self.lock:
+            self.lock.notify_all()
             return host.jobs.popleft() if host.jobs and not self.stopping else None
 
     def _discover(self, host: Host, worker: Worker) -> None:
@@ -212,6 +220,9 @@ class WorkerPool:
             if job.name in self.patterns or failure.fatal:
                 self.problems.append(f"Could not load {job.name}: {failure}")
             return
+        with self.lock:
+            host.compiles = host.compiles or any(path.traced for path in subject.paths)
+            self.lock.notify_all()
         settings.on_target(job.name)
         start = time.monotonic()
         notes = self.examine(subject)

@@ -71,6 +71,8 @@ class Host:
     """How many targets its frameworks and globs are likely to have, until they are discovered."""
     discovered: bool = False
     workers: int = 0
+    compiles: bool | None = None
+    """Whether its cases are compiled one by one. For a user's own code, None until a target is open."""
 
 
 def is_own(target: str) -> bool:
@@ -200,6 +202,7 @@ def plan(
                 host = hosts.setdefault(framework.host, Host(framework.host, framework.env))
                 if framework not in host.frameworks:
                     host.frameworks.append(framework)
+                host.compiles = host.compiles or framework.compiles
                 host.expected += _IN_A_GLOB if "*" in pattern else 1
             if not any(f in installed for f in wanted):
                 problems.append(_not_installed(pattern, wanted, interpreter))
