@@ -13,12 +13,20 @@ _SPREAD = 128
 _MOST_EVALUATIONS = 8192
 _TOLERANCE = 1e-6
 """Of the largest value."""
+BETWEEN_SAMPLES = (
+    "brief changes of a schedule that does not compile, as it was followed by sampling its steps"
+)
 
 
-def sampled(function: Callable[[int], Any], steps: int) -> np.ndarray:
-    """`function` at each step, evaluated more densely wherever a straight line does not fit it."""
+def sampled(function: Callable[[int], Any], steps: int, unread: list[str] | None = None) -> np.ndarray:
+    """`function` at each step, evaluated more densely wherever a straight line does not fit it.
+
+    If steps are left out, `unread` gains that.
+    """
     if steps <= _MOST_EVALUATIONS // 4:
         return np.array([float(function(step)) for step in range(steps)])
+    if unread is not None:
+        unread.append(BETWEEN_SAMPLES)
     start = [*range(_FIRST), *np.geomspace(_FIRST, steps - 1, _SPREAD), *np.linspace(0, steps - 1, _SPREAD)]
     known = {step: float(function(step)) for step in sorted({round(step) for step in start} | {steps - 1})}
     tolerance = _TOLERANCE * max(map(abs, known.values()))
@@ -49,8 +57,14 @@ def under_xla(tf: Any, function: Callable[[Any], Any], counts: np.ndarray) -> np
     def rates(all_counts: Any) -> Any:
         return tf.map_fn(rate, all_counts, parallel_iterations=1, fn_output_signature="float32")
 
-    compiled = tf.function(rates, jit_compile=True, autograph=False)
-    return np.asarray(compiled(counts.astype("int64")), float).ravel()
+    def run(autograph: bool) -> np.ndarray:
+        compiled = tf.function(rates, jit_compile=True, autograph=autograph)
+        return np.asarray(compiled(counts.astype("int64")), float).ravel()
+
+    try:
+        return run(autograph=False)
+    except tf.errors.OperatorNotAllowedInGraphError:  # an `if` on the step, which `fit` too has converted
+        return run(autograph=True)
 
 
 def shortest(value: Any) -> float:

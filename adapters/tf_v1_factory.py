@@ -24,8 +24,10 @@ def read(factory: Factory, horizon: Horizon, run: Any) -> Reading:
             raise NotATarget(f"it also returned `{name}`, which its optimizer does not use")
 
     options, curves, following = run.settings(), Curves(), {}
+    unread: list[str] = []
     if callable(rate):
-        options["lr"], curve = curves.add(_rates(rate, run.global_step, horizon.steps or DEFAULT_STEPS))
+        rates = _rates(rate, run.global_step, horizon.steps or DEFAULT_STEPS, unread)
+        options["lr"], curve = curves.add(rates)
         following = {} if curve is None else {"lr": curve}
     options["lr"] = peak = shortest(options["lr"])
     schedule = Schedule([_part(rate)], "update", curves.curves) if callable(rate) else Schedule()
@@ -37,13 +39,13 @@ def read(factory: Factory, horizon: Horizon, run: Any) -> Reading:
 
     every = list(range(len(run.params)))
     described = Optimizer(type(optimizer).__name__, [Group(every, options, following)], schedule=schedule)
-    recipe = Recipe("tensorflow", list(map(_tensor, run.params)), [described], stand_in=True)
+    recipe = Recipe("tensorflow", list(map(_tensor, run.params)), [described], stand_in=True, unread=unread)
     miniature = Miniature(factory, every, unscheduled=Factory(unscheduled))
     return Reading(recipe, "tf.compat.v1.train", [miniature], [optimizer])
 
 
-def _rates(rate: Any, global_step: Any, steps: int) -> np.ndarray:
-    """The learning rate at each step."""
+def _rates(rate: Any, global_step: Any, steps: int, unread: list[str]) -> np.ndarray:
+    """The learning rate at each step. `unread` gains what may have been missed."""
 
     def at(step: Any) -> Any:
         global_step.assign(step)
@@ -52,7 +54,7 @@ def _rates(rate: Any, global_step: Any, steps: int) -> np.ndarray:
     try:
         return under_xla(tf, at, np.arange(steps))
     except Exception:  # it branches in Python
-        return sampled(at, steps)
+        return sampled(at, steps, unread)
 
 
 def _tensor(variable: Any) -> Tensor:

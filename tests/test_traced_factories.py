@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from traced import changes, read
 
 from optconform.adapters.recipe import Clip
-from optconform.adapters.tabulate import sampled
+from optconform.adapters.tabulate import BETWEEN_SAMPLES, sampled
 
 callbacks, optimizers, v1 = keras.callbacks, keras.optimizers, tf.compat.v1.train
 
@@ -137,6 +137,24 @@ def test_an_injected_schedule_is_followed_through_the_users_own_factory():
     found = read(lambda: optax.inject_hyperparams(inner)(1.0, optax.linear_schedule(0.4, 0, 1000)))
     assert found.recipe.values(0, 0)[[0, 500, 999_999]] == pytest.approx([0.1, 0.05, 0], abs=1e-7)
     assert found.families == ["sgd"]
+
+
+def test_a_keras_schedule_with_an_if_is_followed_through_every_step():
+    class Pauses(optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            if step >= 40_003 and step < 40_010:
+                return tf.constant(0.0)
+            return tf.constant(0.5)
+
+    recipe = read(lambda: optimizers.SGD(Pauses()), identifies=False).recipe
+    assert np.flatnonzero(recipe.values(0, 0) == 0).tolist() == list(range(40_003, 40_010))
+    assert not recipe.unread
+
+
+def test_a_schedule_that_was_only_sampled_says_so():
+    recipe = read(lambda: optax.sgd(lambda step: 0.5 if step < 40_003 else 0.25), identifies=False).recipe
+    assert recipe.values(0, 0)[[40_002, 40_003]].tolist() == [0.5, 0.25]
+    assert recipe.unread == [BETWEEN_SAMPLES]
 
 
 class Evaluates(callbacks.Callback):

@@ -44,15 +44,24 @@ def number(value: Any) -> float:
     return shortest(value.numpy() if hasattr(value, "numpy") else value)
 
 
-def tabulate(schedule: Any, counts: np.ndarray, adapter: Any) -> np.ndarray:
-    """A schedule's values at these counts of the optimizer."""
+def tabulate(schedule: Any, counts: np.ndarray, adapter: Any, unread: list[str] | None = None) -> np.ndarray:
+    """A schedule's values at these counts of the optimizer. `unread` gains what may have been missed."""
     backend = adapter.backend
     with contextlib.suppress(Exception):  # one that does not compile is evaluated step by step
         if adapter.backend_name == "jax":
             return np.asarray(backend.jit(backend.vmap(schedule))(counts.astype("int32")), float).ravel()
         if adapter.backend_name == "tensorflow" and len(counts) > 16:
             return under_xla(backend, schedule, counts)
-    return sampled(lambda index: adapter.eagerly(schedule, adapter.counter(int(counts[index]))), len(counts))
+
+    def at(index: int) -> Any:
+        return adapter.eagerly(schedule, adapter.counter(int(counts[index])))
+
+    # A built-in schedule has no changes but those that its arguments state.
+    return sampled(at, len(counts), unread if _is_own(schedule) else None)
+
+
+def _is_own(thing: Any) -> bool:
+    return not type(thing).__module__.startswith(("keras.", "tf_keras."))
 
 
 def parts_of(thing: Any, keras: Any) -> list[Part]:
@@ -62,13 +71,12 @@ def parts_of(thing: Any, keras: Any) -> list[Part]:
     values = {name: _argument(thing, name) for name in signatures.options(type(thing)) if "[" not in name}
     with contextlib.suppress(Exception):  # many a user's class has no `get_config`, or one that fails
         values.update(thing.get_config())
-    is_own = not type(thing).__module__.startswith(("keras.", "tf_keras."))
     arguments = {}
     for name, value in values.items():
         value = number(value) if getattr(value, "shape", None) == () and hasattr(value, "numpy") else value
         if inspect.isfunction(value):
             arguments.update(constants_of(value))
-        elif is_own and isinstance(value, str) and not value.isidentifier():
+        elif _is_own(thing) and isinstance(value, str) and not value.isidentifier():
             continue  # a path, which may hold the date
         elif plain(value) not in (..., None) and name not in ("name", "verbose"):
             arguments[name] = plain(value)

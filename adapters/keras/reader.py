@@ -160,7 +160,7 @@ class KerasReader:
                 counts = self.counts(each.optimizer, self.updates(each))
                 by_batch = accumulation_of(each.optimizer) > 1 and counts[0] > 0
                 schedule = Schedule(rates.parts_of(held, self.keras), "micro-batch" if by_batch else "update")
-                curve = rates.tabulate(held, counts, self.adapter)
+                curve = rates.tabulate(held, counts, self.adapter, self.unread)
                 found.append((schedule, curve if each.summary.calls else until_negative(curve)))
             elif each.summary.parts:
                 found.append(self.set_by_hand(each))

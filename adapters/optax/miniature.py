@@ -26,15 +26,21 @@ _COMPILED_ABOVE = 100
 """A scenario with more steps than this is compiled whole."""
 
 
-def tabulate(schedule: Any, steps: Any) -> np.ndarray:
-    """A schedule's values at these steps."""
+def tabulate(schedule: Any, steps: Any, unread: list[str] | None) -> np.ndarray:
+    """A schedule's values at these steps. `unread` gains what may have been missed."""
     try:
         return np.asarray(jax.jit(jax.vmap(schedule))(np.asarray(steps, "int32")), float)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # it branches in Python
-        return sampled(lambda index: schedule(int(steps[index])), len(steps))
+        return sampled(lambda index: schedule(int(steps[index])), len(steps), unread)
 
 
-def values_of(layout: Layout, group: TensorGroup, steps: int, known: dict[Any, np.ndarray]) -> dict[str, Any]:
+def values_of(
+    layout: Layout,
+    group: TensorGroup,
+    steps: int,
+    known: dict[Any, np.ndarray],
+    unread: list[str] | None = None,
+) -> dict[str, Any]:
     """A group's options and `lr`. One that follows a schedule has a value for each of `steps` updates.
 
     `known` keeps the schedules that have been followed that far.
@@ -42,7 +48,7 @@ def values_of(layout: Layout, group: TensorGroup, steps: int, known: dict[Any, n
 
     def curve(schedule: Any, stride: int = 1) -> np.ndarray:
         if (id(schedule), stride) not in known:
-            known[id(schedule), stride] = tabulate(schedule, np.arange(steps) * stride + stride - 1)
+            known[id(schedule), stride] = tabulate(schedule, np.arange(steps) * stride + stride - 1, unread)
         return known[id(schedule), stride]
 
     rate: Any = group.constant

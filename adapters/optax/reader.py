@@ -94,7 +94,7 @@ class OptaxReader:
         steps = summary.calls // layout.accumulation or self.horizon.steps or DEFAULT_STEPS
         for group in members:
             options, following = {}, {}
-            values = values_of(layout, group, steps, self.known.setdefault(steps, {}))
+            values = values_of(layout, group, steps, self.known.setdefault(steps, {}), self.unread)
             if summary.rates is not None and group.injected_rate:
                 values["lr"] = values["lr"] / group.injected_rate * summary.rates
             elif isinstance(values["lr"], np.ndarray) and not summary.calls:
