@@ -63,7 +63,7 @@ def under_xla(tf: Any, function: Callable[[Any], Any], counts: np.ndarray) -> np
 
     try:
         return run(autograph=False)
-    except tf.errors.OperatorNotAllowedInGraphError:  # an `if` on the step, which `fit` too has converted
+    except tf.errors.OperatorNotAllowedInGraphError:  # a Python `if` on the step
         return run(autograph=True)
 
 
