@@ -189,7 +189,7 @@ class KerasAdapter(Adapter):
                 self.held = [
                     item
                     if hasattr(item, "shape")
-                    else self.add_weight(name=f"p{i}", shape=tuple(item), initializer="zeros")
+                    else self.add_weight(name=f"p{i}_w", shape=tuple(item), initializer="zeros")
                     for i, item in enumerate(held)
                 ]
 

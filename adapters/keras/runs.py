@@ -58,7 +58,7 @@ class KerasRun(Run):
             self.params = self.model.weights
             self.write(tensors)
         else:
-            self.params = [self.variable(t, f"p{i}", self.dtypes[i]) for i, t in enumerate(tensors)]
+            self.params = [self.variable(t, f"p{i}_w", self.dtypes[i]) for i, t in enumerate(tensors)]
         if scenario.constrained:
             # Keras 2 lets only a variable's constructor set it.
             name = "constraint" if self.adapter.is_keras_3 else "_constraint"
@@ -112,7 +112,8 @@ class KerasRun(Run):
         # Ahead of a run, a method picks parameters out, in any order. During one, it acts on all as built.
         given = self.params if self.thetas else self.params[::-1]
         if argument in signatures.NAME_LISTS:
-            given = ["0"]  # a part of the first parameter's name, as "bias" is in a model
+            # A part of the first parameter's name, as "bias" is in a model. TensorFlow ends every name in ":0".
+            given = ["0_w"]
         getattr(self.inner, method)(**{argument: given} if argument else {})
 
     def read(self) -> list[np.ndarray]:
