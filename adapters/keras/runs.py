@@ -112,7 +112,7 @@ class KerasRun(Run):
         # Ahead of a run, a method picks parameters out, in any order. During one, it acts on all as built.
         given = self.params if self.thetas else self.params[::-1]
         if argument in signatures.NAME_LISTS:
-            # A part of the first parameter's name, as "bias" is in a model. TensorFlow ends every name in ":0".
+            # A part of the first parameter's name, as "bias" is in a model. TensorFlow ends all in ":0".
             given = ["0_w"]
         getattr(self.inner, method)(**{argument: given} if argument else {})
 
