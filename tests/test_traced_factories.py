@@ -11,6 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from traced import changes, read
 
+import optconform
 from optconform.adapters.recipe import Clip
 from optconform.adapters.tabulate import BETWEEN_SAMPLES, sampled
 
@@ -45,8 +46,8 @@ def spared(names):
     return compiled(optimizer)
 
 
-def adamw(decay_steps=100_000, decayed="kernel"):
-    schedule = optax.warmup_cosine_decay_schedule(0, 2e-5, 2000, decay_steps)
+def adamw(decay_steps=100_000, decayed="kernel", peak=2e-5):
+    schedule = optax.warmup_cosine_decay_schedule(0, peak, 2000, decay_steps)
 
     def mask(params):
         return {layer: {name: name == decayed for name in tensors} for layer, tensors in params.items()}
@@ -137,6 +138,14 @@ def test_an_injected_schedule_is_followed_through_the_users_own_factory():
     found = read(lambda: optax.inject_hyperparams(inner)(1.0, optax.linear_schedule(0.4, 0, 1000)))
     assert found.recipe.values(0, 0)[[0, 500, 999_999]] == pytest.approx([0.1, 0.05, 0], abs=1e-7)
     assert found.families == ["sgd"]
+
+
+@pytest.mark.thorough
+def test_a_masked_adamw_under_a_warm_up_is_the_same_with_and_without_jit():
+    results = optconform.run(lambda: adamw(peak=3e-4))
+    assert {finding.path for finding in results.findings if finding.recording} == {"default", "jit"}
+    assert [finding.label for finding in results.findings if finding.answer == "disagrees"] == []
+    assert (results.concerns, results.problems) == ([], [])
 
 
 def test_a_keras_schedule_with_an_if_is_followed_through_every_step():
