@@ -155,6 +155,7 @@ EDITS = [
 ]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("make", "old", "new", "phrase"), EDITS, ids=[edit[-1] for edit in EDITS])
 def test_an_edit_is_named(make, old, new, phrase):
     before, after = read(make(old)), read(make(new))

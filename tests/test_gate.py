@@ -106,6 +106,7 @@ def test_kinds_of_change(project, edits, status, words):
     assert words in project("check", status=status)
 
 
+@pytest.mark.thorough
 def test_unknown_just_as_before_passes_but_its_recordings_still_gate(project):
     project.release({"self.lr * gradient": "self.lr * gradient**3"})
     project("check", "--update")

@@ -158,6 +158,7 @@ def test_a_dot_for_the_colon_is_explained():
         optconform.run("schedulefree.SGDScheduleFree")
 
 
+@pytest.mark.thorough
 def test_an_algorithm_that_only_resembles_a_rule_needs_no_attention(channel):
     subject = opened(channel, "pytorch_optimizer:AdamP")
     notes = Notes(subject.name)

@@ -97,6 +97,7 @@ def test_assert_follows_raises_where_nothing_loads(repository, tmp_path, monkeyp
         optconform.assert_follows("toy.*", momentum_rule="rule-1")
 
 
+@pytest.mark.thorough
 def test_the_family_of_an_optimizer_with_its_own_option_names(handwritten):
     import torch
 
@@ -114,6 +115,7 @@ def test_the_family_of_an_optimizer_with_its_own_option_names(handwritten):
     optconform.assert_follows(Mine, family="rmsprop", epsilon="inside-root")
 
 
+@pytest.mark.thorough
 def test_a_factory_that_makes_its_own_model():
     import torch
 
