@@ -10,7 +10,7 @@ import weakref
 
 import psutil
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from optconform.adapters.watch import journal
@@ -314,6 +314,7 @@ _OPERATIONS = st.sampled_from(
 )
 
 
+@settings(max_examples=20)  # a fork is slow where the frameworks are loaded
 @given(st.lists(st.tuples(_OPERATIONS, _NAMES, _NAMES), max_size=6))
 def test_any_sequence_of_file_operations_is_undone(tmp_path_factory, steps):
     folder, log = tmp_path_factory.mktemp("files"), tmp_path_factory.mktemp("journal")
