@@ -164,6 +164,7 @@ def test_an_edit_is_named(make, old, new, phrase):
     assert any(difference.fails and phrase in difference.what for difference in found), found
 
 
+@pytest.mark.thorough
 def test_another_seed_is_no_change():
     recipes = []
     for seed in (0, 1):

@@ -124,6 +124,7 @@ def spliced(draw, content):
     return content[:start] + draw(st.binary(max_size=4)) + content[start + random.choice([0, 1, 40]) :]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["baseline", "results", "changed"])
 @fuzz(EXAMPLES)
 @given(data=st.data())

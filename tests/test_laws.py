@@ -193,21 +193,25 @@ def printed(script):
     return text.getvalue()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("name", "law"), FAULTY.items())
 def test_a_fault_breaks_its_own_law_and_no_other(results, name, law):
     assert {law for law, _, _ in broken(results, f":{name}")} == {law}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["Sound", "Noisy", "Chaotic", "Coupled", "ByModulus", "Wrapper"])
 def test_rounding_chance_and_design_break_none(results, name):
     assert not broken(results, f":{name}")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["Noisy", "Chaotic"])
 def test_a_random_or_ill_conditioned_step_is_undecidable(results, name):
     assert outcomes(results, f":{name}")["layout", "default", "float32"] == "holds | broken"
 
 
+@pytest.mark.thorough
 def test_the_live_faults_of_torch(results):
     assert ("layout", "fused", "float32") in broken(results, "torch.optim.Adam")
     assert ("layout", "default", "float32") not in broken(results, "torch.optim.Adam")
@@ -215,6 +219,7 @@ def test_the_live_faults_of_torch(results):
     assert broken(results, "SequentialLR") == {("resume", "default", "float32")}
 
 
+@pytest.mark.thorough
 def test_nan_comes_first_and_one_behaviour_is_one_item(results):
     causes = laws_causes.causes(results)
     assert causes[0].size == math.inf and "NaN" in causes[0].what
@@ -229,6 +234,7 @@ def test_each_law_has_a_title_in_reports():
     assert all(phrases.law(name) != name for name in LAWS)
 
 
+@pytest.mark.thorough
 def test_each_script_shows_its_fault_and_not_in_a_sound_optimizer(results):
     lookup = Lookup(results)
     for finding in (f for f in results.findings if (f.kind, f.answer) == ("law", "broken")):
@@ -238,6 +244,7 @@ def test_each_script_shows_its_fault_and_not_in_a_sound_optimizer(results):
             assert "BROKEN" not in printed(script.replace(name, "Sound")), script
 
 
+@pytest.mark.thorough
 def test_a_law_that_is_broken_by_raising_survives_the_results_file(results, tmp_path):
     (tmp_path / "results.json").write_bytes(files.results_bytes(results))
     assert broken(files.load(tmp_path / "results.json"), "LBFGS") == {("layout", "default", "float32")}

@@ -264,6 +264,7 @@ def test_an_incomplete_run_cannot_look_complete():
     assert "nothing needs attention" not in page
 
 
+@pytest.mark.thorough
 def test_damaged_evidence_costs_only_its_figure_or_script(measured):
     exhibits = [replace(each, curves={"measured": [[1.0], []]}) for each in measured.exhibits]
     scenarios = {key: {"options": 3, "inputs": key} for key in measured.scenarios}
@@ -271,6 +272,7 @@ def test_damaged_evidence_costs_only_its_figure_or_script(measured):
     assert "At step 1" in page and "There is no script" in page and "import torch" not in page
 
 
+@pytest.mark.thorough
 def test_the_size_is_bounded_and_no_link_is_left_dangling(measured):
     long = "<&>" * 400
     more = [

@@ -63,6 +63,7 @@ def test_the_results_file(sgd_run):
     )
 
 
+@pytest.mark.thorough
 def test_handwritten_optimizers(handwritten):
     results = optconform.run(*(getattr(handwritten, name) for name in EXAMPLES), record=False)
     assert rules(results) == {name: {verdict} for name, verdict in EXAMPLES.items()}
