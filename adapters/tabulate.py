@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,15 +19,19 @@ BETWEEN_SAMPLES = (
 )
 
 
-def sampled(function: Callable[[int], Any], steps: int, unread: list[str] | None = None) -> np.ndarray:
-    """`function` at each step, evaluated more densely wherever a straight line does not fit it.
+@dataclass(frozen=True)
+class Tabulated:
+    """A schedule's value at each step."""
 
-    If steps are left out, `unread` gains that.
-    """
+    values: np.ndarray
+    is_sampled: bool = False
+    """Whether some steps were not evaluated, and lie on a line between others."""
+
+
+def sampled(function: Callable[[int], Any], steps: int) -> Tabulated:
+    """`function` at each step, evaluated more densely wherever a straight line does not fit it."""
     if steps <= _MOST_EVALUATIONS // 4:
-        return np.array([float(function(step)) for step in range(steps)])
-    if unread is not None:
-        unread.append(BETWEEN_SAMPLES)
+        return Tabulated(np.array([float(function(step)) for step in range(steps)]))
     start = [*range(_FIRST), *np.geomspace(_FIRST, steps - 1, _SPREAD), *np.linspace(0, steps - 1, _SPREAD)]
     known = {step: float(function(step)) for step in sorted({round(step) for step in start} | {steps - 1})}
     tolerance = _TOLERANCE * max(map(abs, known.values()))
@@ -45,7 +50,7 @@ def sampled(function: Callable[[int], Any], steps: int, unread: list[str] | None
             for part in zip([left, *inner], [*inner, right]):
                 heapq.heappush(spans, (-misfit, *part))
     order = sorted(known)
-    return np.interp(np.arange(steps), order, [known[step] for step in order])
+    return Tabulated(np.interp(np.arange(steps), order, [known[step] for step in order]), is_sampled=True)
 
 
 def under_xla(tf: Any, function: Callable[[Any], Any], counts: np.ndarray) -> np.ndarray:

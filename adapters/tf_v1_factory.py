@@ -11,7 +11,7 @@ import tensorflow as tf
 from .base import Factory
 from .reading import Curves, Miniature, NotATarget, Reading, constants_of, plain_items
 from .recipe import DEFAULT_STEPS, Group, Horizon, Layer, Optimizer, Part, Recipe, Schedule, Tensor
-from .tabulate import sampled, shortest, under_xla
+from .tabulate import BETWEEN_SAMPLES, Tabulated, sampled, shortest, under_xla
 
 
 def read(factory: Factory, horizon: Horizon, run: Any) -> Reading:
@@ -26,8 +26,10 @@ def read(factory: Factory, horizon: Horizon, run: Any) -> Reading:
     options, curves, following = run.settings(), Curves(), {}
     unread: list[str] = []
     if callable(rate):
-        rates = _rates(rate, run.global_step, horizon.steps or DEFAULT_STEPS, unread)
-        options["lr"], curve = curves.add(rates)
+        rates = _rates(rate, run.global_step, horizon.steps or DEFAULT_STEPS)
+        if rates.is_sampled:
+            unread.append(BETWEEN_SAMPLES)
+        options["lr"], curve = curves.add(rates.values)
         following = {} if curve is None else {"lr": curve}
     options["lr"] = peak = shortest(options["lr"])
     schedule = Schedule([_part(rate)], "update", curves.curves) if callable(rate) else Schedule()
@@ -44,17 +46,17 @@ def read(factory: Factory, horizon: Horizon, run: Any) -> Reading:
     return Reading(recipe, "tf.compat.v1.train", [miniature], [optimizer])
 
 
-def _rates(rate: Any, global_step: Any, steps: int, unread: list[str]) -> np.ndarray:
-    """The learning rate at each step. `unread` gains what may have been missed."""
+def _rates(rate: Any, global_step: Any, steps: int) -> Tabulated:
+    """The learning rate at each step."""
 
     def at(step: Any) -> Any:
         global_step.assign(step)
         return rate()
 
     try:
-        return under_xla(tf, at, np.arange(steps))
+        return Tabulated(under_xla(tf, at, np.arange(steps)))
     except Exception:  # it branches in Python
-        return sampled(at, steps, unread)
+        return sampled(at, steps)
 
 
 def _tensor(variable: Any) -> Tensor:

@@ -1,6 +1,7 @@
 """A check is harmless: files are put back, no process is left, no secret is shown, and failures are clear."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -10,11 +11,10 @@ import weakref
 
 import psutil
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from optconform.adapters.watch import journal
-from optconform.adapters.watch.guard import Guard
 from optconform.adapters.watch.heap import LiveObjects
 from optconform.errors import BadInput, CannotMeasure
 from optconform.recipes import command
@@ -312,9 +312,17 @@ _OPERATIONS = st.sampled_from(
         *("shutil.move(p, q)", "shutil.copy(p, q)", "os.symlink(p, q)"),
     ]
 )
+_GUARDED = """
+import contextlib, os, shutil
+from optconform.adapters.watch.guard import Guard
+os.chdir(folder)
+Guard(log).install()
+for operation, p, q in steps:
+    with contextlib.suppress(OSError):
+        exec(operation)
+"""
 
 
-@settings(max_examples=20)  # a fork is slow where the frameworks are loaded
 @given(st.lists(st.tuples(_OPERATIONS, _NAMES, _NAMES), max_size=6))
 def test_any_sequence_of_file_operations_is_undone(tmp_path_factory, steps):
     folder, log = tmp_path_factory.mktemp("files"), tmp_path_factory.mktemp("journal")
@@ -323,14 +331,13 @@ def test_any_sequence_of_file_operations_is_undone(tmp_path_factory, steps):
         (folder / name).write_text(f"was {name}")
     (folder / "link").symlink_to("a")
     before = contents(folder)
-    if not (child := os.fork()):  # an audit hook cannot be taken off again
-        try:
-            os.chdir(folder)
-            Guard(str(log)).install()
-            for operation, p, q in steps:
-                exec(f"import os, shutil\ntry: {operation}\nexcept OSError: pass", {"p": p, "q": q})
-        finally:
-            os._exit(0)
-    os.waitpid(child, 0)
+    # An audit hook cannot be taken off again, and a fork of this process is slow, as it holds frameworks.
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["optconform.adapters.watch.guard", "pytest"])
+    names = {"folder": str(folder), "log": str(log), "steps": steps}
+    child = processes.Process(target=exec, args=(_GUARDED, names))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
     assert not journal.undo(str(log)).failed
     assert contents(folder) == before

@@ -195,4 +195,4 @@ def test_sampling_finds_every_drop_of_a_slow_schedule(drops, period):
     def rate(step):
         return (1.5 + np.cos(np.pi * step / period)) * 0.5 ** np.searchsorted(sorted(drops), step, "right")
 
-    assert np.abs(sampled(rate, 100_000) - rate(np.arange(100_000))).max() < 1e-4
+    assert np.abs(sampled(rate, 100_000).values - rate(np.arange(100_000))).max() < 1e-4

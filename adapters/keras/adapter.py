@@ -18,7 +18,7 @@ from ..recipe import Horizon
 from ..scenario import Info, Path, Scenario, Unsupported
 from . import callbacks, factory
 from .miniature import KerasMiniature
-from .runs import INNER, RUNS, KerasRun
+from .runs import INNER, RUNS, KerasRun, parameter_name
 
 _MODULES = [
     "optimizers",
@@ -189,7 +189,7 @@ class KerasAdapter(Adapter):
                 self.held = [
                     item
                     if hasattr(item, "shape")
-                    else self.add_weight(name=f"p{i}_w", shape=tuple(item), initializer="zeros")
+                    else self.add_weight(name=parameter_name(i), shape=tuple(item), initializer="zeros")
                     for i, item in enumerate(held)
                 ]
 

@@ -97,7 +97,7 @@ class KerasMiniature(Factory):
         if self.schedule is not None:
             steps = steps - np.searchsorted(scenario.overflows, steps)  # a skipped step is not counted
         if self.schedule is not None and steps[-1] >= len(self.curve):
-            return rates.tabulate(self.schedule, steps, adapter)
+            return rates.tabulate(self.schedule, steps, adapter).values
         if self.by_epoch:
             steps = steps // scenario.period
         return self.curve[np.minimum(steps, len(self.curve) - 1)]

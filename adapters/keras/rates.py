@@ -15,7 +15,7 @@ import numpy as np
 from .. import signatures
 from ..reading import constants_of, plain
 from ..recipe import Part
-from ..tabulate import sampled, shortest, under_xla
+from ..tabulate import Tabulated, sampled, shortest, under_xla
 from ..watch.arithmetic import is_users_function
 from ..watch.frames import is_standard, is_users
 from . import callbacks as rate_callbacks
@@ -44,24 +44,25 @@ def number(value: Any) -> float:
     return shortest(value.numpy() if hasattr(value, "numpy") else value)
 
 
-def tabulate(schedule: Any, counts: np.ndarray, adapter: Any, unread: list[str] | None = None) -> np.ndarray:
-    """A schedule's values at these counts of the optimizer. `unread` gains what may have been missed."""
+def tabulate(schedule: Any, counts: np.ndarray, adapter: Any) -> Tabulated:
+    """A schedule's values at these counts of the optimizer."""
     backend = adapter.backend
     with contextlib.suppress(Exception):  # one that does not compile is evaluated step by step
         if adapter.backend_name == "jax":
-            return np.asarray(backend.jit(backend.vmap(schedule))(counts.astype("int32")), float).ravel()
+            values = backend.jit(backend.vmap(schedule))(counts.astype("int32"))
+            return Tabulated(np.asarray(values, float).ravel())
         if adapter.backend_name == "tensorflow" and len(counts) > 16:
-            return under_xla(backend, schedule, counts)
+            return Tabulated(under_xla(backend, schedule, counts))
 
     def at(index: int) -> Any:
         return adapter.eagerly(schedule, adapter.counter(int(counts[index])))
 
-    # A built-in schedule has no changes but those that its arguments state.
-    return sampled(at, len(counts), unread if _is_own(schedule) else None)
+    return sampled(at, len(counts))
 
 
-def _is_own(thing: Any) -> bool:
-    return not type(thing).__module__.startswith(("keras.", "tf_keras."))
+def is_built_in(thing: Any) -> bool:
+    """Whether its class is one of Keras's own."""
+    return type(thing).__module__.startswith(("keras.", "tf_keras."))
 
 
 def parts_of(thing: Any, keras: Any) -> list[Part]:
@@ -76,7 +77,7 @@ def parts_of(thing: Any, keras: Any) -> list[Part]:
         value = number(value) if getattr(value, "shape", None) == () and hasattr(value, "numpy") else value
         if inspect.isfunction(value):
             arguments.update(constants_of(value))
-        elif _is_own(thing) and isinstance(value, str) and not value.isidentifier():
+        elif not is_built_in(thing) and isinstance(value, str) and not value.isidentifier():
             continue  # a path, which may hold the date
         elif plain(value) not in (..., None) and name not in ("name", "verbose"):
             arguments[name] = plain(value)

@@ -11,7 +11,7 @@ import numpy as np
 from ..reading import Curves, Miniature, Reading, plain_items
 from ..recipe import DEFAULT_STEPS, Clip, ClipKind, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule
 from ..scenario import Path
-from ..tabulate import until_negative
+from ..tabulate import BETWEEN_SAMPLES, until_negative
 from ..watch import lengths
 from ..watch.traced_loop import LoopSummary
 from . import rates
@@ -160,8 +160,11 @@ class KerasReader:
                 counts = self.counts(each.optimizer, self.updates(each))
                 by_batch = accumulation_of(each.optimizer) > 1 and counts[0] > 0
                 schedule = Schedule(rates.parts_of(held, self.keras), "micro-batch" if by_batch else "update")
-                curve = rates.tabulate(held, counts, self.adapter, self.unread)
-                found.append((schedule, curve if each.summary.calls else until_negative(curve)))
+                curve = rates.tabulate(held, counts, self.adapter)
+                # A built-in schedule has no changes but those that its arguments state.
+                if curve.is_sampled and not rates.is_built_in(held):
+                    self.unread.append(BETWEEN_SAMPLES)
+                found.append((schedule, curve.values if each.summary.calls else until_negative(curve.values)))
             elif each.summary.parts:
                 found.append(self.set_by_hand(each))
             elif rows is None:

@@ -21,6 +21,11 @@ _LOSS_SCALE = 8.0
 _MANY = 100
 
 
+def parameter_name(index: int) -> str:
+    """The suffix lets a part of the name pick one out. "0" would not: TensorFlow ends each name in ":0"."""
+    return f"p{index}_w"
+
+
 class KerasRun(Run):
     """Steps with `apply_gradients`. A subclass for each backend supplies the tensors."""
 
@@ -58,7 +63,7 @@ class KerasRun(Run):
             self.params = self.model.weights
             self.write(tensors)
         else:
-            self.params = [self.variable(t, f"p{i}_w", self.dtypes[i]) for i, t in enumerate(tensors)]
+            self.params = [self.variable(t, parameter_name(i), self.dtypes[i]) for i, t in enumerate(tensors)]
         if scenario.constrained:
             # Keras 2 lets only a variable's constructor set it.
             name = "constraint" if self.adapter.is_keras_3 else "_constraint"
@@ -112,8 +117,7 @@ class KerasRun(Run):
         # Ahead of a run, a method picks parameters out, in any order. During one, it acts on all as built.
         given = self.params if self.thetas else self.params[::-1]
         if argument in signatures.NAME_LISTS:
-            # A part of the first parameter's name, as "bias" is in a model. TensorFlow ends all in ":0".
-            given = ["0_w"]
+            given = [parameter_name(0)[1:]]  # only a part of the name, as "bias" is in a model
         getattr(self.inner, method)(**{argument: given} if argument else {})
 
     def read(self) -> list[np.ndarray]:

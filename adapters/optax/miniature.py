@@ -15,7 +15,7 @@ import optax
 
 from ..base import Factory
 from ..scenario import Info, Path, Scenario, Trajectory, Unsupported
-from ..tabulate import sampled
+from ..tabulate import Tabulated, sampled
 from ..watch.traced_loop import LoopSummary
 from . import calls
 from .layout import Layout, TensorGroup
@@ -26,21 +26,15 @@ _COMPILED_ABOVE = 100
 """A scenario with more steps than this is compiled whole."""
 
 
-def tabulate(schedule: Any, steps: Any, unread: list[str] | None) -> np.ndarray:
-    """A schedule's values at these steps. `unread` gains what may have been missed."""
+def tabulate(schedule: Any, steps: Any) -> Tabulated:
+    """A schedule's values at these steps."""
     try:
-        return np.asarray(jax.jit(jax.vmap(schedule))(np.asarray(steps, "int32")), float)
+        return Tabulated(np.asarray(jax.jit(jax.vmap(schedule))(np.asarray(steps, "int32")), float))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # it branches in Python
-        return sampled(lambda index: schedule(int(steps[index])), len(steps), unread)
+        return sampled(lambda index: schedule(int(steps[index])), len(steps))
 
 
-def values_of(
-    layout: Layout,
-    group: TensorGroup,
-    steps: int,
-    known: dict[Any, np.ndarray],
-    unread: list[str] | None = None,
-) -> dict[str, Any]:
+def values_of(layout: Layout, group: TensorGroup, steps: int, known: dict[Any, Tabulated]) -> dict[str, Any]:
     """A group's options and `lr`. One that follows a schedule has a value for each of `steps` updates.
 
     `known` keeps the schedules that have been followed that far.
@@ -48,8 +42,8 @@ def values_of(
 
     def curve(schedule: Any, stride: int = 1) -> np.ndarray:
         if (id(schedule), stride) not in known:
-            known[id(schedule), stride] = tabulate(schedule, np.arange(steps) * stride + stride - 1, unread)
-        return known[id(schedule), stride]
+            known[id(schedule), stride] = tabulate(schedule, np.arange(steps) * stride + stride - 1)
+        return known[id(schedule), stride].values
 
     rate: Any = group.constant
     for factor in group.factors:
@@ -74,7 +68,7 @@ class OptaxMiniature(Factory):
     by_hand: LoopSummary | None = None
     """Where the loop sets the learning rate, what it sets."""
     compiled: dict[Any, Any] = field(default_factory=dict)
-    curves: dict[Any, np.ndarray] = field(default_factory=dict)
+    curves: dict[Any, Tabulated] = field(default_factory=dict)
 
     @functools.cached_property
     def groups(self) -> list[TensorGroup | None]:
@@ -83,9 +77,10 @@ class OptaxMiniature(Factory):
 
     def settings(self, steps: int) -> dict[str, np.ndarray]:
         """`Trajectory.settings`."""
-        if any(len(curve) < steps for curve in self.curves.values()):
+        lengths = [len(curve.values) for curve in self.curves.values()]
+        if any(length < steps for length in lengths):
             self.curves.clear()
-        length = max([steps, *map(len, self.curves.values())])
+        length = max([steps, *lengths])
         columns = []
         for group, peak in zip(self.groups, self.peaks):
             values = values_of(self.layout, group, length, self.curves) if group else {}

@@ -12,7 +12,7 @@ import numpy as np
 from ..reading import Curves, Miniature, NotATarget, Reading, constants_of
 from ..recipe import DEFAULT_STEPS, Clip, Group, Horizon, Loop, Optimizer, Part, Recipe, Schedule, Tensor
 from ..scenario import Path
-from ..tabulate import shortest, until_negative
+from ..tabulate import BETWEEN_SAMPLES, Tabulated, shortest, until_negative
 from ..watch.traced_loop import LoopSummary
 from .calls import call_of
 from .layout import CLIPS, Layout, TensorGroup, flattened
@@ -34,7 +34,7 @@ class OptaxReader:
     averaging: list[Part] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
     took_part: list[Any] = field(default_factory=list)
-    known: dict[int, dict[Any, np.ndarray]] = field(default_factory=dict)
+    known: dict[int, dict[Any, Tabulated]] = field(default_factory=dict)
     """For each length of run, the schedules that have been evaluated."""
 
     def add(
@@ -92,9 +92,12 @@ class OptaxReader:
     ) -> Optimizer:
         curves, groups = Curves(), []
         steps = summary.calls // layout.accumulation or self.horizon.steps or DEFAULT_STEPS
+        known = self.known.setdefault(steps, {})
         for group in members:
             options, following = {}, {}
-            values = values_of(layout, group, steps, self.known.setdefault(steps, {}), self.unread)
+            values = values_of(layout, group, steps, known)
+            if any(schedule.is_sampled for schedule in known.values()):
+                self.unread.append(BETWEEN_SAMPLES)
             if summary.rates is not None and group.injected_rate:
                 values["lr"] = values["lr"] / group.injected_rate * summary.rates
             elif isinstance(values["lr"], np.ndarray) and not summary.calls:

@@ -21,7 +21,8 @@ def bisect(targets: tuple[str, ...], package: str, good: str, bad: str, out: Pat
     from optconform.gate import bisect as bisection
 
     output.prepare(out)
-    with measuring(**options) as settings:
+    # Neighbouring releases give JAX much the same programs, and compiling them is most of the time.
+    with measuring(**options) as given, given.keeping_compiled_code() as settings:
         found = bisection.bisect(targets, package, good, bad, settings, say)
     say("")
     status = finish(out, found.comparison.new, found.comparison, 0)

@@ -1,6 +1,5 @@
 """Finds the first release of a package at which some targets change."""
 
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -56,15 +55,6 @@ def bisect(
     tell: Callable[[str], None] = lambda _: None,
 ) -> Bisection:
     """Measures `targets` with releases of `package` from `good` to `bad`. `tell` hears of each one."""
-    # Neighbouring releases give JAX much the same programs, and compiling them is most of the time.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        sharing = replace(settings, compiled_code=settings.compiled_code or scratch)
-        return _bisect(targets, package, good, bad, sharing, tell)
-
-
-def _bisect(
-    targets: Sequence[str], package: str, good: str, bad: str, settings: Settings, tell: Callable[[str], None]
-) -> Bisection:
     python = interpreter.find(settings.python, (), ())
     versions = releases.between(python, package, good, bad)
     tell(f"{package} has {len(versions)} releases from {versions[0]} to {versions[-1]}.")

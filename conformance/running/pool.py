@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -102,9 +101,9 @@ class WorkerPool:
 
     def run(self) -> None:
         """Measures every target."""
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, ThreadPoolExecutor() as pool:
+        with self.settings.keeping_compiled_code() as settings, ThreadPoolExecutor() as pool:
             try:
-                env = sharing(os.path.abspath(self.settings.compiled_code or scratch))
+                env = sharing(settings.compiled_code)
                 _wait_for([pool.submit(self.serve, env) for _ in range(min(_cores(), _MOST_WORKERS))])
             finally:
                 with self.lock:

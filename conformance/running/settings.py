@@ -1,8 +1,10 @@
 """How to measure."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .subject import TIMEOUT
@@ -37,3 +39,9 @@ class Settings:
     """Called with each target's name as its measurement starts."""
     idle: Callable[[], None] = lambda: None
     """Called when a core has no more to measure, to get on with something else."""
+
+    @contextlib.contextmanager
+    def keeping_compiled_code(self) -> Iterator["Settings"]:
+        """These settings with a `compiled_code` folder: their own, or one that lasts for this block."""
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            yield replace(self, compiled_code=os.path.abspath(self.compiled_code or scratch))
