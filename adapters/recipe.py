@@ -117,6 +117,8 @@ class Optimizer:
     """Whether it steps on the same backward pass as the first optimizer, unlike a GAN's second."""
     period: int = 1
     """It steps once in this many updates of the recipe's busiest optimizer."""
+    is_stock_chain: bool = False
+    """Whether it is put together from the framework's stages alone, as one rule can be in several ways."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,7 @@ MistakeKind = Literal[
     "stale-tensors",
     "never-cleared",
     "cleared-early",
+    "inherited-gradients",
     "eval-mode",
     "left-in-eval",
     "scheduler-first",

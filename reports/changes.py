@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from .findings import Finding, Gap
+from .outline import RateCurve
 
 ChangeKind = Literal[
     "changed", "raises", "gone", "new", "fixed", "vaguer", "no-hardware", "not-comparable", "amiss"
@@ -53,6 +54,8 @@ class Cause(Struct, frozen=True):
     """A sentence that says what to do."""
     waiver: str = ""
     """The reason, if these are waived."""
+    curves: list[RateCurve] = []
+    """The learning rate before and now, where a recipe's schedule has changed."""
 
     @property
     def title(self) -> str:

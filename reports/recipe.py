@@ -70,6 +70,7 @@ class StoredOptimizer(Struct, frozen=True, omit_defaults=True):
     """The names of the real tensors that those of its miniature stand for."""
     first_updates: str = ""
     """Whether its rule predicts the script's real updates: `confirmed`, `differs`, or empty if not tried."""
+    is_stock_chain: bool = False
 
     def __post_init__(self) -> None:
         if any(index >= len(self.curves) for group in self.groups for index in group.curves.values()):

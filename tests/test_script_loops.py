@@ -35,6 +35,21 @@ BY_DATA_AND_SCHEDULER = BY_DATA.replace(
     "for step", "scheduler = lr_scheduler.StepLR(optimizer, 50)\nfor step"
 )
 UNSCALE = "    scaler.unscale_(optimizer)\n"
+GAN_CLEARED_LATE = GAN.replace(
+    "critic_optimizer.zero_grad()", "critic_optimizer.zero_grad()  # early"
+).replace("critic_optimizer.step()", "critic_optimizer.step(); critic_optimizer.zero_grad()")
+EVERY_SECOND_STEP = GAN_CLEARED_LATE.replace("step % 3 == 0", "step % 2 == 1")
+TWO_PACES = (
+    START
+    + """
+optimizer, slow = torch.optim.SGD(model[2].parameters(), 0.1), torch.optim.Adam(model[:2].parameters())
+for step in range(1, 101):
+    learn()
+    if step % 3 == 0:
+        slow.step(); slow.zero_grad()
+    optimizer.step()
+"""
+)
 EDITS = [
     (VALIDATED, "    net.train()\n", "", "stays in eval mode after its first evaluation"),
     (EPOCHS, "    model.train()\n", "    model.eval()\n", "Classifier is trained in eval mode"),
@@ -89,7 +104,14 @@ EDITS = [
         "trained to frozen",
     ),
     (GAN, "lr=5e-5", "lr=5e-4", "RMSprop: the learning rate went from 5e-5 to 0.0005"),
-    (GAN, "step % 3", "step % 5", "one update of 3, and now in one of 5"),
+    (GAN, "step % 3", "step % 5", "once every 3 updates, and now steps once every 5 updates"),
+    (
+        GAN_CLEARED_LATE,
+        "    critic_optimizer.zero_grad()  # early\n",
+        "",
+        "RMSprop also steps on the gradients",
+    ),
+    (EVERY_SECOND_STEP, "    critic_optimizer.zero_grad()  # early\n", "", "another optimizer's loss left"),
     (GAN, "        generator_optimizer.step()\n", "", "Adam took no step"),
     (PLAIN, "    optimizer.step()\n    scheduler.step()", SWAPPED, "stepped before the optimizer"),
     (PARTLY_CLIPPED, "model[0]", "model[2]", "`0.bias` to ±1 by value on 2 tensors, `2.weight`"),
@@ -110,6 +132,10 @@ HARMLESS = [
     (GAN, "critic", "discriminator"),
     (PLAIN, "optimizer.zero_grad()", "model.zero_grad(set_to_none=False)"),
 ]
+SOUND = [BARE, EPOCHS, GAN, GAN_CLEARED_LATE, TWO_PACES, PLAIN, IN_TURN, SCALED, EVALUATED]
+SLIGHT_AND_GRAVE = BARE.replace("parameters(), 1.0)", "parameters(), 0.01)").replace(
+    '"weight_decay": 0.1', '"weight_decay": 0.11'
+)
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +144,16 @@ def read(tmp_path_factory):
     edited = [base.replace(old, new) for base, old, new, *_ in EDITS + HARMLESS]
     loops = [START + source for source, _ in LOOPS.values()]
     bases = {base for base, *_ in EDITS + HARMLESS}
-    sources = [*sorted(bases), *LATER_PHASES, EVALUATED, BY_DATA, BY_DATA + "\n", *edited, *loops]
+    sources = [
+        *sorted(bases),
+        *LATER_PHASES,
+        *SOUND,
+        SLIGHT_AND_GRAVE,
+        BY_DATA,
+        BY_DATA + "\n",
+        *edited,
+        *loops,
+    ]
     recipes = read_scripts(tmp_path_factory.mktemp("loops"), {source: source for source in sources})
 
     def recipe(source):
@@ -146,6 +181,11 @@ def test_an_edit_is_named(read, base, old, new, phrase):
     assert any(difference.fails and phrase in difference.what for difference in found), found
 
 
+def test_the_setting_that_moved_furthest_comes_first(read):
+    first, second = (each.what for each in comparing.differences(read(BARE), read(SLIGHT_AND_GRAVE)))
+    assert first.startswith("gradient clipping") and second.startswith("weight decay")
+
+
 @pytest.mark.parametrize(("base", "old", "new"), HARMLESS, ids=[edit[-1] for edit in HARMLESS])
 def test_seeds_data_and_spelling_raise_no_alarm(read, base, old, new):
     assert old in base
@@ -153,7 +193,7 @@ def test_seeds_data_and_spelling_raise_no_alarm(read, base, old, new):
     assert not [difference.what for difference in found if difference.fails]
 
 
-@pytest.mark.parametrize("source", [BARE, EPOCHS, GAN, PLAIN, IN_TURN, SCALED, EVALUATED], ids=range(7))
+@pytest.mark.parametrize("source", SOUND, ids=range(len(SOUND)))
 def test_a_sound_loop_has_no_mistake_and_nothing_unread(read, source):
     assert (read(source).mistakes, read(source).unread) == ([], [])
 

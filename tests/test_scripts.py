@@ -1,5 +1,6 @@
 """The example scripts under the real command, on the real libraries."""
 
+import re
 import shutil
 
 import pytest
@@ -142,3 +143,57 @@ def test_a_process_that_dies_once_it_is_read_leaves_the_run_incomplete_and_uncha
     comparison = gate.check([], examples / gate.BASELINE, Settings())
     assert (comparison.exit_status, comparison.failures, comparison.new.concerns) == (3, [], [])
     assert "exit status 195" in comparison.new.problems[0]
+
+
+@pytest.mark.thorough
+def test_building_the_optimizers_in_another_order_is_no_change(examples):
+    script, baseline = examples / "gan.py", examples / gate.BASELINE
+    edit(
+        script,
+        "generator_optimizer.step()",
+        "nn.utils.clip_grad_norm_(generator.parameters(), 2); generator_optimizer.step()",
+    )
+    gate.update(["python gan.py"], baseline, Settings())
+    first, second = (line for line in script.read_text().splitlines() if "torch.optim" in line)
+    edit(script, f"{first}\n{second}", f"{second}\n{first}")
+    comparison = gate.check([], baseline, Settings())
+    assert (comparison.exit_status, comparison.failures, comparison.notices) == (0, [], [])
+    assert comparison.compared > 50
+
+
+CHAIN = """
+import jax, jax.numpy as jnp, optax
+from optax import add_decayed_weights, adam, adamw, chain, scale_by_adam, scale_by_learning_rate
+def without_last():
+    return optax.stateless(lambda updates, _: {{k: v * (k != "z") for k, v in updates.items()}})
+params = {{name: jnp.arange(3.0) for name in "abz"}}
+tx = {}
+state = tx.init(params)
+for step in range(100):
+    gradients = jax.grad(lambda p: sum(jnp.cos(x + step).sum() for x in p.values()))(params)
+    updates, state = tx.update(gradients, state, params)
+    params = optax.apply_updates(params, updates)
+"""
+ADAMW = "adamw(0.01, weight_decay=0.1)"
+CLIPPED = f"chain(optax.clip_by_global_norm(1.0), {ADAMW})"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("old", "new", "failure"),
+    [
+        (ADAMW, "chain(scale_by_adam(), add_decayed_weights(0.1), scale_by_learning_rate(0.01))", None),
+        (ADAMW, "chain(add_decayed_weights(0.1), adam(0.01))", r"adam\); .*decay.* \d+%"),
+        (ADAMW, f"chain({ADAMW}, without_last())", "the optimizer went from adamw to chain"),
+        (ADAMW, f"chain({ADAMW}, optax.clip_by_block_rms(1e30))", "the optimizer went from adamw to chain"),
+        (CLIPPED, CLIPPED.replace("1.0", "0.5"), "global norm of 1 to a global norm of 0.5"),
+    ],
+)
+def test_an_edit_of_a_chain_is_judged_by_its_updates_and_told_once(examples, old, new, failure):
+    (examples / "chained.py").write_text(CHAIN.format(old))
+    gate.update(["python chained.py"], examples / gate.BASELINE, Settings())
+    (examples / "chained.py").write_text(CHAIN.format(new))
+    comparison = gate.check([], examples / gate.BASELINE, Settings())
+    assert comparison.exit_status == (1 if failure else 0)
+    (cause,) = comparison.failures or comparison.notices
+    assert re.search(failure or "with the same updates", cause.what), cause.what

@@ -135,6 +135,7 @@ class OptaxReader:
             accumulation=layout.accumulation,
             averages=layout.averages,
             shares_backward=members is not layout.optimizers[0],
+            is_stock_chain=not any(stage.is_own for stage in stages),
         )
 
     def reading(self, loop: Loop, **fields: Any) -> Reading:

@@ -34,7 +34,9 @@ class GradientFlow:
     """The gradients since it was cleared or last used."""
     is_used: bool = False
     """Whether it still holds what an update has used."""
+    first_backward: int = -1
     last_backward: int = -1
+    """The numbers of the backward passes that gave the first and the last of those gradients."""
     sent: Any = None
     """The sum of the huge gradients since it was cleared."""
     shrank_early: bool = False
@@ -58,7 +60,8 @@ class Gradients:
                 continue
             flow = self.flows[id(param)] = GradientFlow(param, 1 + len(self.flows) % 16 / 16)
             if param.grad is not None:
-                flow.count, flow.last_backward = 1, self.backward_calls
+                flow.count = 1
+                flow.first_backward = flow.last_backward = self.backward_calls
                 self.trained.add(id(param))
             hook = torch.utils.hooks.unserializable_hook(functools.partial(self._arrives, flow))
             self.handles.append(param.register_hook(hook))
@@ -82,6 +85,8 @@ class Gradients:
         held = flow.param.grad
         if held is None or not (held._nnz() if held.is_sparse else held.count_nonzero()):
             flow.count, flow.is_used, flow.sent = 0, False, None
+        if not flow.count:
+            flow.first_backward = self.backward_calls
         flow.count += 1
         flow.last_backward = self.backward_calls
         self.trained.add(id(flow.param))
@@ -107,6 +112,15 @@ class Gradients:
                 coarse = flow.param.dtype in (torch.float16, torch.bfloat16)
                 left = _ends(flow.param.grad) * factor
                 self.probed[id(flow.param)] = ProbedGradient(flow.sent, left, coarse, flow.shrank_early)
+
+
+def backward_passes(flows: Sequence[GradientFlow]) -> range:
+    """`Update.passes`. A tensor that the last pass did not reach may have been cleared since, unseen."""
+    reached = [flow for flow in flows if flow.count]
+    if not reached:
+        return range(0)
+    last = max(flow.last_backward for flow in reached)
+    return range(min(flow.first_backward for flow in reached if flow.last_backward == last), last + 1)
 
 
 def _ends(tensor: Any) -> np.ndarray:

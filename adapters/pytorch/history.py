@@ -35,7 +35,8 @@ class Update:
     clock: int = 0
     """The updates that the busiest optimizer had begun."""
     gradients: int = 0
-    last_backward: int = -1
+    passes: range = range(0)
+    """The numbers of the backward passes, from the first to the last whose gradients it holds."""
     is_skipped: bool = False
     """By a loss scaler, after an overflow."""
     samples: dict[str, list[Any]] = field(default_factory=dict)
@@ -129,6 +130,22 @@ class OptimizerHistory:
     def period(self) -> int:
         clocks = [update.clock for update in self.updates[-2:]]
         return max(1, clocks[-1] - clocks[0]) if clocks else 1
+
+    def shares_backward(self, other: OptimizerHistory) -> bool:
+        """Whether both step after the same backward pass."""
+        ends = {update.passes.stop for update in other.updates[1:]}
+        return any(update.passes.stop in ends for update in self.updates[1:])
+
+    def inherits_gradients(self, other: OptimizerHistory) -> bool:
+        """Whether an update starts from gradients that `other` has stepped on, and adds a loss of its own."""
+        theirs = [update.passes for update in other.updates if update.passes]
+        for own in (update.passes for update in self.updates if update.passes):
+            starts_in_theirs = any(own[0] in passes for passes in theirs)
+            ends_in_theirs = any(own[-1] in passes for passes in theirs)
+            # Until `other` has stepped again, it may yet use the last pass too.
+            if starts_in_theirs and not ends_in_theirs and own[-1] < theirs[-1][0]:
+                return True
+        return False
 
     def first_updates(self) -> FirstUpdates | None:
         taken = [update for update in self.updates if "after" in update.samples and not update.is_skipped]

@@ -40,7 +40,7 @@ class ScriptReader:
 
     def read(self) -> Reading:
         averagers = self._averagers()  # before the rehearsal, which changes the script's objects
-        mistakes = [*self._stale_tensors(), *self._mode_mistakes()]
+        mistakes = [*self._stale_tensors(), *self._mode_mistakes(), *self._inherited_gradients()]
         optimizers, miniatures, runs = [], [], []
         for history in self.histories:
             followed = self._follow(history)
@@ -86,7 +86,7 @@ class ScriptReader:
             ),
             accumulation=count,
             averages=count > 1 and is_divided,
-            shares_backward=history is not self.leader and _shares_backward(history, self.leader),
+            shares_backward=history is not self.leader and history.shares_backward(self.leader),
             period=history.period,
         )
         if assembly.user_hooks(history.optimizer, [self.watcher.late_hook]):
@@ -169,6 +169,12 @@ class ScriptReader:
                     "stale-tensors", type(history.optimizer).__name__, self.inventory.indices(stale)
                 )
 
+    def _inherited_gradients(self) -> Iterator[Mistake]:
+        """As when a generator's loss leaves gradients on the critic, and nothing clears them."""
+        for history in self.histories:
+            if any(history.inherits_gradients(other) for other in self.histories if other is not history):
+                yield Mistake("inherited-gradients", type(history.optimizer).__name__)
+
     def _mode_mistakes(self) -> Iterator[Mistake]:
         """The models that train in eval mode, now or later, where that matters."""
         if len(self.histories) > 1:
@@ -200,11 +206,6 @@ def _variable_names(places: Sequence[frames.RunningLine]) -> dict[int, str]:
         for name, value in [*variables.items(), *members]:
             names.setdefault(id(value), name)
     return names
-
-
-def _shares_backward(history: OptimizerHistory, leader: OptimizerHistory) -> bool:
-    passes = {update.last_backward for update in leader.updates[1:]}
-    return any(update.last_backward in passes for update in history.updates[1:])
 
 
 def _loop_mistakes(history: OptimizerHistory, followed: FollowedSchedule) -> Iterator[Mistake]:

@@ -18,7 +18,7 @@ from ..watch.heap import LiveObjects
 from ..watch.session import UPDATES, Session
 from . import averaging, inventory
 from .constructors import ConstructorLog
-from .gradients import Gradients, constant_factors
+from .gradients import Gradients, backward_passes, constant_factors
 from .history import OptimizerHistory
 
 _PATIENCE = 16
@@ -210,7 +210,7 @@ class TorchWatcher:
             return  # a line search evaluates its closure again
         flows = self.gradients.of(inventory.held_by(optimizer))
         update.gradients = max((flow.count for flow in flows), default=0)
-        update.last_backward = max((flow.last_backward for flow in flows), default=-1)
+        update.passes = backward_passes(flows)
         history.never_clears |= any(flow.is_used and flow.count for flow in flows)
         history.clears_early |= bool(update.gradients) and all(flow.param.grad is None for flow in flows)
         history.loss_factors = self.loss_factors

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from optconform.errors import BadInput
 from optconform.recipes.gating import accepted_targets, with_waived_miniatures
+from optconform.recipes.ordering import in_order_of
 from optconform.reports.findings import NO_HARDWARE, Finding, Key
 from optconform.reports.model import Environment, Results
 from optconform.running import selection
@@ -25,6 +26,7 @@ def within(results: Results, patterns: Sequence[str]) -> Results:
 
 def accepted(old: Results, new: Results, waived: Collection[Key] = ()) -> Results:
     """The baseline after `--update`. What is `waived`, or `new` did not measure, keeps its entry."""
+    old = in_order_of(new, old)
     asked = {finding.key for finding in within(old, new.selection).findings}
     no_hardware = {
         (finding.target, finding.path) for finding in new.findings if finding.failure == NO_HARDWARE

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from optconform.adapters import paths
-from optconform.recipes.gating import RecipeChanges
+from optconform.recipes.gating import MeasuredChanges, RecipeChanges
+from optconform.recipes.ordering import in_order_of
 from optconform.reports import summary
 from optconform.reports.changes import Cause, Change
 from optconform.reports.comparison import Comparison
@@ -118,11 +119,13 @@ class _Comparer:
 
 def compare(old: Results, new: Results, waivers: Sequence[Waiver] = (), accept: str = "") -> Comparison:
     """What changed from `old` to `new`."""
+    old = in_order_of(new, old)
     comparer = _Comparer(old, new)
     outcome = comparer.run()
-    recipes = RecipeChanges.between(old, new)
-    outcome.failing, outcome.notices = map(recipes.unexplained, (outcome.failing, outcome.notices))
     sides = causes.Sides(old, new, outcome.unchanged)
+    measured = MeasuredChanges(outcome.failing, lambda changes: _failures(changes, sides, comparer))
+    recipes = RecipeChanges.between(old, new, measured)
+    outcome.failing, outcome.notices = map(recipes.unexplained, (outcome.failing, outcome.notices))
     waived, stale, open_changes = [], [], outcome.failing
     for waiver in waivers:
         if not any(map(waiver.lets_through, outcome.failing)):

@@ -25,8 +25,9 @@ def is_script(target: str) -> bool:
 def refuse_other_commands(target: str) -> None:
     """Explains what to type in place of a launcher, or of a script without its `python`."""
     words = target.split()
-    if _LAUNCHER.match(target) or (len(words) > 1 and words[0].endswith(".py") and ":" not in words[0]):
-        file = next((word for word in words if word.endswith(".py")), "train.py")
+    files = [word for word in words if word.endswith(".py") and ":" not in word]
+    if _LAUNCHER.match(target) or (len(words) > 1 and files and not os.path.exists(target)):
+        file = files[0] if files else "train.py"
         raise BadInput(f'{mask(target)}: a script is watched in one process. Start it as "python {file} …".')
 
 

@@ -8,55 +8,63 @@ from optconform.reports.recipe import StoredClip, StoredRecipe
 
 from . import names, outlines, words
 from .comparing_groups import GroupComparison, tensor_names
-from .difference import WHOLE_UPDATE, RecipeDifference, part_changes, same, went
+from .difference import WHOLE_UPDATE, RecipeDifference, distance, part_changes, same, went
 
 
 def differences(old: StoredRecipe, new: StoredRecipe) -> list[RecipeDifference]:
     """Returns what changed: mistakes first, then the rest by size."""
     found = [
         *GroupComparison(old, new).differences(),
+        *filter(None, [replacement(old, new)]),
         *_optimizers(old, new),
         *_loop(old, new),
         *_coverage(old, new),
     ]
-    return [*_mistakes(old, new), *sorted(dict.fromkeys(found), key=lambda difference: -difference.size)]
+    ranked = sorted(dict.fromkeys(found), key=lambda each: -(each.size or each.distance))
+    return [*_mistakes(old, new), *ranked]
+
+
+def replacement(old: StoredRecipe, new: StoredRecipe) -> RecipeDifference | None:
+    """The difference in the optimizers' classes or chains. Their miniatures may show it to be harmless."""
+    before, after = ([optimizer.name for optimizer in side.optimizers] for side in (old, new))
+    if before == after:
+        return None
+    subject = "the optimizers" if len(before) + len(after) > 2 else "the optimizer"
+    what = f"{subject} went from {summary.listed(before)} to {summary.listed(after)}"
+    return RecipeDifference("optimizers", what, WHOLE_UPDATE, reshapes=True)
 
 
 def _optimizers(old: StoredRecipe, new: StoredRecipe) -> Iterator[RecipeDifference]:
-    before, after = ([optimizer.name for optimizer in side.optimizers] for side in (old, new))
-    if before != after:
-        subject = "the optimizers" if len(before) + len(after) > 2 else "the optimizer"
-        what = f"{subject} went from {summary.listed(before)} to {summary.listed(after)}"
-        yield RecipeDifference("optimizers", what, WHOLE_UPDATE, reshapes=True)
     for was, now in zip(old.optimizers, new.optimizers, strict=False):
-        who = f"{now.name}: " if len(after) > 1 else ""
+        who = f"{now.name}: " if len(new.optimizers) > 1 else ""
         wrappers = part_changes(was.wrappers, now.wrappers, "the wrapper")
         for what in (*wrappers.replaced, *wrappers.edited, *wrappers.one_sided):
             yield RecipeDifference("optimizers", who + what, reshapes=True)
         if was.accumulation != now.accumulation:
             yield RecipeDifference(
-                "loop", who + went("gradient accumulation", was.accumulation, now.accumulation)
+                "loop",
+                who + went("gradient accumulation", was.accumulation, now.accumulation),
+                advice="If you did not change that number, check where the loop clears gradients and steps.",
+                distance=distance(was.accumulation, now.accumulation),
             )
         elif was.averages != now.averages:
             verb = "now" if now.averages else "no longer"
-            yield RecipeDifference(
-                "loop", f"{who}the loss is {verb} divided by the {now.accumulation} accumulation steps"
-            )
+            what = f"{who}the loss is {verb} divided by the {now.accumulation} accumulation steps"
+            yield RecipeDifference("loop", what, distance=distance(1, now.accumulation))
         if was.period != now.period:
-            yield RecipeDifference(
-                "loop", f"{now.name} stepped in one update of {was.period}, and now in one of {now.period}"
-            )
+            what = f"{now.name} stepped {words.how_often(was)}, and now steps {words.how_often(now)}"
+            yield RecipeDifference("loop", what, distance=distance(was.period, now.period))
 
 
 def _loop(old: StoredRecipe, new: StoredRecipe) -> Iterator[RecipeDifference]:
-    if not _clip_alike(old, new):
-        yield RecipeDifference(
-            "loop", f"gradient clipping went from {words.clips(old.clips)} to {words.clips(new.clips)}"
-        )
+    # Clips of different tensors are listed in the order in which the optimizers were built.
+    by_tensors = [sorted(side.clips, key=lambda clip: sorted(clip.tensors)) for side in (old, new)]
+    if not _clip_alike(old.clips, new.clips, new) and not _clip_alike(by_tensors[0], by_tensors[1], new):
+        what = f"gradient clipping went from {words.clips(old.clips)} to {words.clips(new.clips)}"
+        yield RecipeDifference("loop", what, distance=_clip_distance(old.clips, new.clips))
     if not same(old.gradient_factor, new.gradient_factor):
-        yield RecipeDifference(
-            "loop", went("the factor on gradients", old.gradient_factor, new.gradient_factor)
-        )
+        what = went("the factor on gradients", old.gradient_factor, new.gradient_factor)
+        yield RecipeDifference("loop", what, distance=distance(old.gradient_factor, new.gradient_factor))
     for subject, was, now in (
         ("loss scaling", old.loss_scaling, new.loss_scaling),
         ("weight averaging", old.averaging, new.averaging),
@@ -72,15 +80,21 @@ def _loop(old: StoredRecipe, new: StoredRecipe) -> Iterator[RecipeDifference]:
         yield RecipeDifference("schedule", what, fails=not is_kept)
 
 
-def _clip_alike(old: StoredRecipe, new: StoredRecipe) -> bool:
+def _clip_distance(old: list[StoredClip], new: list[StoredClip]) -> float:
+    if [clip.kind for clip in old] != [clip.kind for clip in new]:
+        return 1.0
+    return max(distance(was.limit, now.limit) for was, now in zip(old, new, strict=True)) or 1.0
+
+
+def _clip_alike(old: list[StoredClip], new: list[StoredClip], new_recipe: StoredRecipe) -> bool:
     def settings(clip: StoredClip) -> list[object]:
         return [clip.kind, clip.limit, clip.order, clip.each_micro_batch]
 
-    if not same(list(map(settings, old.clips)), list(map(settings, new.clips))):
+    if not same(list(map(settings, old)), list(map(settings, new))):
         return False
-    for was, now in zip(old.clips, new.clips, strict=True):
+    for was, now in zip(old, new, strict=True):
         before, after = set(names.unfold_all(was.tensors)), set(names.unfold_all(now.tensors))
-        is_renamed = len(before) == len(after) and not before <= tensor_names(new)
+        is_renamed = len(before) == len(after) and not before <= tensor_names(new_recipe)
         if before != after and not is_renamed:
             return False
     return True

@@ -11,7 +11,7 @@ from optconform.reports.recipe import StoredGroup, StoredOptimizer, StoredRecipe
 
 from . import names, words
 from .curves import widest_gap
-from .difference import WHOLE_UPDATE, RecipeDifference, part_changes, relative_change, same, went
+from .difference import WHOLE_UPDATE, RecipeDifference, distance, part_changes, relative_change, same, went
 
 _MOST_APART = 3
 """If an option changed in more ways than this, as layer-wise learning rates do, they are told as one."""
@@ -69,8 +69,10 @@ class GroupComparison:
             what = f"{names.described(own)} moved from {_label(self.old, was)} to {_label(self.new, now)}"
             yield RecipeDifference("groups", what, WHOLE_UPDATE, reshapes=True)
         stayed = [name for name in trained if self.then[name].optimizer == self.now[name].optimizer]
+        rates = {(_rate(self.old, self.then[name]), _rate(self.new, self.now[name])) for name in stayed}
+        new_rates = [[was, now] for was, now in rates if not same(was, now)]
         for index, own in summary.grouped(stayed, lambda name: self.now[name].optimizer).items():
-            yield from self._within_optimizer(index, own)
+            yield from self._within_optimizer(index, own, new_rates)
 
     def _changes(
         self, tensors: Sequence[str], aspect: Callable[[_Treatment], Any]
@@ -94,8 +96,14 @@ class GroupComparison:
             what = f"the model now has {names.described(own)}, {state}"
             yield RecipeDifference("parameters", what, reshapes=True)
 
-    def _within_optimizer(self, index: int, tensors: Sequence[str]) -> Iterator[RecipeDifference]:
-        """Compares the options and curves of the tensors that one optimizer holds on both sides."""
+    def _within_optimizer(
+        self, index: int, tensors: Sequence[str], new_rates: Sequence[list[Any]]
+    ) -> Iterator[RecipeDifference]:
+        """Compares the options and curves of the tensors that one optimizer holds on both sides.
+
+        `new_rates` has the old and new value of each learning rate that changed. A schedule that takes one
+        as an argument does not tell it again.
+        """
         old, new = self.old.optimizers[index], self.new.optimizers[index]
         by_groups = summary.grouped(tensors, lambda name: (self.then[name].group, self.now[name].group))
         pairs = [_GroupPair(old.groups[was], new.groups[now], own) for (was, now), own in by_groups.items()]
@@ -113,7 +121,7 @@ class GroupComparison:
         found: list[RecipeDifference] = []
         for option, changes in _option_changes(old, new, pairs, is_same_code).items():
             found += _of_option(option, changes, new, len(tensors))
-        found += _of_schedule(old, new, pairs, len(tensors))
+        found += _of_schedule(old, new, pairs, len(tensors), new_rates)
         who = f"{_label(self.new, index)}: " if len(self.new.optimizers) > 1 else ""
         yield from (replace(difference, what=who + difference.what) for difference in found)
 
@@ -138,6 +146,12 @@ def _treatments(recipe: StoredRecipe) -> dict[str, _Treatment]:
     add(recipe.frozen, "frozen")
     add(recipe.left_out, "left out of the optimizer")
     return found
+
+
+def _rate(recipe: StoredRecipe, trained: _Treatment) -> float | None:
+    optimizer = recipe.optimizers[trained.optimizer]
+    rate = optimizer.groups[trained.group].options.get("lr", optimizer.options.get("lr"))
+    return rate if isinstance(rate, int | float) else None
 
 
 def _label(recipe: StoredRecipe, index: int) -> str:
@@ -183,13 +197,24 @@ def _of_option(
     for change in changes:
         what = lead + went(subject, change.old, change.new) + _on(change.tensors, total)
         size = relative_change(change.old, change.new) if option == "lr" and change.tensors else 0.0
-        yield RecipeDifference("groups", what, size, fails=not is_label, reshapes=not is_label)
+        yield RecipeDifference(
+            "groups",
+            what,
+            size,
+            fails=not is_label,
+            reshapes=not is_label,
+            distance=distance(change.old, change.new),
+        )
 
 
 def _of_schedule(
-    old: StoredOptimizer, new: StoredOptimizer, pairs: Sequence[_GroupPair], total: int
+    old: StoredOptimizer,
+    new: StoredOptimizer,
+    pairs: Sequence[_GroupPair],
+    total: int,
+    told: Sequence[list[Any]],
 ) -> Iterator[RecipeDifference]:
-    parts = part_changes(old.schedule, new.schedule, "the schedule")
+    parts = part_changes(old.schedule, new.schedule, "the schedule", told)
     edits, rewrites = parts.edited, parts.replaced + parts.one_sided
     if old.advances != new.advances and old.schedule and new.schedule:
         edits.append(f"the schedule advanced {words.pace(old)}, and now {words.pace(new)}")

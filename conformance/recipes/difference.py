@@ -29,6 +29,8 @@ class RecipeDifference:
     advice: str = ""
     reshapes: bool = False
     """Whether the miniatures are no longer the same, so that their findings cannot be compared."""
+    distance: float = 0.0
+    """How far a setting has moved, from 0 to 1. It ranks a change that has no size."""
 
 
 @dataclass
@@ -65,7 +67,19 @@ def relative_change(old: Any, new: Any) -> float:
     return 0.0
 
 
-def part_changes(old: Sequence[StoredPart], new: Sequence[StoredPart], subject: str) -> PartChanges:
+def distance(old: Any, new: Any) -> float:
+    """`RecipeDifference.distance`. A decay such as 0.999 counts by what it lacks of 1."""
+    if not isinstance(old, int | float) or not isinstance(new, int | float):
+        return 1.0
+    if 0.5 <= old < 1 and 0.5 <= new < 1:
+        old, new = 1 - old, 1 - new
+    return min(1.0, abs(new - old) / (max(abs(old), abs(new)) or 1))
+
+
+def part_changes(
+    old: Sequence[StoredPart], new: Sequence[StoredPart], subject: str, told: Sequence[list[Any]] = ()
+) -> PartChanges:
+    """`told` are the pairs of an old and a new value that another difference reports."""
     if [part.name for part in old] != [part.name for part in new]:
         return PartChanges(replaced=[f"{subject} went from {words.parts(old)} to {words.parts(new)}"])
     changes = PartChanges()
@@ -74,6 +88,8 @@ def part_changes(old: Sequence[StoredPart], new: Sequence[StoredPart], subject: 
             before, after = was.arguments.get(name), now.arguments.get(name)
             is_measured = name == "decay"  # from a nudge in float32, so its last digit may vary
             if same(before, after) or (is_measured and 0 < relative_change(before, after) < TOLERANCE):
+                continue
+            if any(same([before, after], pair) for pair in told):
                 continue
             if name not in was.arguments:
                 changes.one_sided.append(f"{now.name} now has `{name}`")

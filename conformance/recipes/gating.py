@@ -1,6 +1,7 @@
 """The gate's side of recipes: their changes as causes, and what those mean for the other findings."""
 
-from collections.abc import Collection, Sequence
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -11,18 +12,30 @@ from optconform.gate.waivers import Waiver
 from optconform.reports import summary
 from optconform.reports.changes import Cause, Change
 from optconform.reports.comparison import Comparison
-from optconform.reports.findings import Finding, Key
+from optconform.reports.findings import RECIPE, Finding, Key
 from optconform.reports.model import Results, Target
-from optconform.reports.recipe import StoredRecipe
+from optconform.reports.recipe import StoredOptimizer, StoredRecipe
 from optconform.running import selection
 
 from . import outlines
 from .command import is_script
-from .comparing import differences
+from .comparing import differences, replacement
 from .difference import RecipeDifference
 
 _SHAPING_PARTS = {"parameters", "optimizers", "groups", "schedule"}
 """The parts that a miniature is made from. They refer to each other, so they are accepted together."""
+
+
+@dataclass(frozen=True)
+class MeasuredChanges:
+    """The findings that changed between two runs, those of recipes' miniatures among them."""
+
+    changes: Sequence[Change]
+    causes_of: Callable[[Sequence[Change]], list[Cause]]
+    """Groups some of them by their cause, the worst first."""
+
+    def of(self, recipe: str) -> list[Change]:
+        return [change for change in self.changes if selection.matches(change.finding.target, recipe)]
 
 
 @dataclass
@@ -34,6 +47,8 @@ class RecipeChanges:
     compared: list[str] = field(default_factory=list)
     reshaped: list[str] = field(default_factory=list)
     """The recipes whose own changes account for those of their miniatures."""
+    rewritten: list[str] = field(default_factory=list)
+    """Those whose optimizers are spelled otherwise, and take the same steps."""
     outdated: list[str] = field(default_factory=list)
     """Those for which the baseline measured the stand-in's tensors, in place of the recipe's own."""
     unfinished: list[str] = field(default_factory=list)
@@ -41,7 +56,7 @@ class RecipeChanges:
     not_covered: list[str] = field(default_factory=list)
 
     @classmethod
-    def between(cls, old: Results, new: Results) -> "RecipeChanges":
+    def between(cls, old: Results, new: Results, miniatures: MeasuredChanges) -> "RecipeChanges":
         changes = cls()
         measured = {finding.target for finding in new.findings}
         changes.unfinished = [name for name in filter(is_script, new.selection) if name not in measured]
@@ -49,7 +64,7 @@ class RecipeChanges:
         for name in sorted(held & old.targets.keys() & new.targets.keys()):
             then, now = old.targets[name].recipe, new.targets[name].recipe
             if then and now:
-                changes._compare(name, then, now)
+                changes._compare(name, then, now, miniatures)
             elif (only := then or now) and _is_whole_stand_in(only):
                 changes.not_covered.append(
                     f"{name}: its groups by name and its schedule to the end, which a file of format 1 "
@@ -59,14 +74,27 @@ class RecipeChanges:
                 changes.outdated.append(name)
         return changes
 
-    def _compare(self, name: str, old: StoredRecipe, new: StoredRecipe) -> None:
+    def _compare(self, name: str, old: StoredRecipe, new: StoredRecipe, miniatures: MeasuredChanges) -> None:
         self.compared.append(name)
-        found = differences(old, new)
+        found, changes = differences(old, new), miniatures.of(name)
+        # A miniature's defaults are the recipe's own settings, which have been compared as such.
+        settings = [change for change in changes if change.finding.kind == "default"]
+        steps = [change for change in changes if change.finding.kind != "default"]
+        replaced = replacement(old, new)
+        if replaced and [each for each in found if each.reshapes] == [replaced]:
+            judged = _as_measured(replaced, miniatures.causes_of(steps), old, new)
+            found[found.index(replaced)] = judged
+            if not judged.fails:
+                self.rewritten.append(name)
         moved = ", ".join(summary.moves(old.versions, new.versions))
         for difference in found:
             cause = _cause(name, difference, f"{moved}: " if moved and difference.fails else "")
+            if difference.part == "schedule" and difference.size:
+                cause = replace(cause, curves=outlines.parting_curves(old, new))
             (self.failures if difference.fails else self.notices).append(cause)
-        if any(difference.reshapes for difference in found):
+        # Keras and optax clip inside the optimizer, so that the miniature changes with the loop.
+        is_loop_inside = bool(settings) and any(each.fails and each.part == "loop" for each in found)
+        if is_loop_inside or any(difference.reshapes for difference in found):
             self.reshaped.append(name)
 
     def unexplained(self, changes: Sequence[Change]) -> list[Change]:
@@ -74,9 +102,8 @@ class RecipeChanges:
         return [change for change in changes if not self._accounts_for(change.finding.target)]
 
     def _accounts_for(self, target: str) -> bool:
-        return any(
-            selection.matches(target, name) for name in (*self.reshaped, *self.outdated, *self.unfinished)
-        )
+        names = [*self.reshaped, *self.rewritten, *self.outdated, *self.unfinished]
+        return any(selection.matches(target, name) for name in names)
 
     def add_to(self, comparison: Comparison, waivers: Sequence[Waiver]) -> Comparison:
         failures = []
@@ -122,6 +149,29 @@ def _is_whole_stand_in(recipe: StoredRecipe) -> bool:
     return recipe.stand_in and sizes == [len(STAND_IN_RANKS)]
 
 
+def _as_measured(
+    replaced: RecipeDifference, causes: Sequence[Cause], old: StoredRecipe, new: StoredRecipe
+) -> RecipeDifference:
+    """Adds what the miniatures showed of other classes or chains, whose tensors and settings are the same."""
+    if causes:
+        return dataclasses.replace(replaced, what=f"{replaced.what}; {causes[0].what}", size=causes[0].size)
+    pairs = zip(old.optimizers, new.optimizers, strict=False)
+    if len(old.optimizers) == len(new.optimizers) and all(_is_respelled(was, now) for was, now in pairs):
+        return RecipeDifference(replaced.part, f"{replaced.what}, with the same updates", fails=False)
+    return replaced
+
+
+def _is_respelled(old: StoredOptimizer, new: StoredOptimizer) -> bool:
+    """Whether equal miniatures vouch for the real tensors. For a class, such as 8-bit Adam, they do not."""
+
+    def switched_on(side: StoredOptimizer) -> set[str]:
+        everything = [side.options, *(group.options for group in side.groups)]
+        return {name for options in everything for name, value in options.items() if value}
+
+    is_shown = all(side.is_stock_chain and side.miniature for side in (old, new))
+    return is_shown and switched_on(old) == switched_on(new)
+
+
 def _cause(name: str, difference: RecipeDifference, upgrade: str) -> Cause:
     finding = outlines.finding(name, difference.part)
     change = Change("changed", finding, finding, difference.what, size=difference.size)
@@ -136,7 +186,7 @@ def _cause(name: str, difference: RecipeDifference, upgrade: str) -> Cause:
 def accepted_targets(old: Results, new: Results, waived: Collection[Key]) -> dict[str, Target]:
     """`Results.targets` for the baseline after `--update`. A waived part of a recipe stays as it was."""
     targets = {**old.targets, **new.targets}
-    for name in {key.target for key in waived if key.question.kind == outlines.RECIPE} & old.targets.keys():
+    for name in {key.target for key in waived if key.question.kind == RECIPE} & old.targets.keys():
         then, now = old.targets[name].recipe, targets[name].recipe
         parts = {key.question.case.name for key in waived if key.target == name}
         if then and now:
@@ -148,11 +198,7 @@ def with_waived_miniatures(
     findings: dict[Key, Finding], old: Results, waived: Collection[Key]
 ) -> dict[Key, Finding]:
     """Where a recipe's groups stay as they were, so do the findings of its miniatures."""
-    names = {
-        k.target
-        for k in waived
-        if k.question.kind == outlines.RECIPE and k.question.case.name in _SHAPING_PARTS
-    }
+    names = {k.target for k in waived if k.question.kind == RECIPE and k.question.case.name in _SHAPING_PARTS}
 
     def stays(target: str) -> bool:
         return any(selection.matches(target, name) for name in names)

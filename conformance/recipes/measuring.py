@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from optconform.adapters.recipe import Horizon
 from optconform.errors import BadInput, CannotMeasure
-from optconform.reports.findings import Case, Finding
+from optconform.reports.findings import RECIPE, Case, Finding
 from optconform.reports.model import Environment, Results, Target
 from optconform.reports.recipe import StoredRecipe
 from optconform.running.environment import Interpreter
@@ -105,9 +105,7 @@ class Recipes:
         for name, (framework, recipe) in self.stored.items():
             if name not in results.targets:  # it has no miniature, and a target is known by its findings
                 results.findings.append(
-                    Finding(
-                        name, "default", "float32", outlines.RECIPE, "identified", "read", case=Case("groups")
-                    )
+                    Finding(name, "default", "float32", RECIPE, "identified", "read", case=Case("groups"))
                 )
             target = results.targets.get(name, Target("recipe", framework))
             packages = sorted({*target.packages, *recipe.versions})

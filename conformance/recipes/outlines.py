@@ -4,18 +4,18 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from optconform.adapters.watch.session import UPDATES
 from optconform.reports import summary
 from optconform.reports.changes import Cause, Change
-from optconform.reports.findings import Case, Finding
+from optconform.reports.findings import RECIPE, Case, Finding
 from optconform.reports.model import Results
 from optconform.reports.outline import Outline, RateCurve
 from optconform.reports.recipe import StoredGroup, StoredOptimizer, StoredRecipe, StoredTensors
 
 from . import names, words
 
-RECIPE = "recipe"
-"""The kind of finding that a recipe's changes and mistakes are about. Its case names the part."""
 STAND_IN = "your own layers' names, because the factory was given a stand-in model. Let it build your model"
 RULE_DIFFERS = "rule-differs"
 """The kind of trouble of an optimizer whose real updates are not those of its miniature."""
@@ -69,7 +69,7 @@ def _optimizer_facts(optimizer: StoredOptimizer, recipe: StoredRecipe) -> Iterat
     if optimizer.wrappers:
         text += f" in {words.parts(optimizer.wrappers)}"
     if optimizer.period > 1:
-        text += f", one update in {optimizer.period}"
+        text += f", stepped {words.how_often(optimizer)}"
     yield "Optimizer", "; ".join(filter(None, [text, _FIRST_UPDATES.get(optimizer.first_updates)]))
     yield "Schedule", _schedule(optimizer, recipe)
     if optimizer.accumulation > 1:
@@ -149,6 +149,15 @@ def _curves(recipe: StoredRecipe) -> Iterator[RateCurve]:
                 seen.add(tuple(rates))
                 by = " (by epoch)" if optimizer.advances == "epoch" else ""
                 yield RateCurve(f"group {label}{by}", [point.step for point in known], rates)
+
+
+def parting_curves(old: StoredRecipe, new: StoredRecipe) -> list[RateCurve]:
+    """The learning rate before and now, of the first group whose curve has changed."""
+    then, now = ({curve.name: curve for curve in _curves(side)} for side in (old, new))
+    for name in then:
+        if name in now and then[name] != now[name]:
+            return [replace(then[name], name=f"{name}, before"), replace(now[name], name="now")]
+    return []
 
 
 def concerns(results: Results) -> list[Cause]:

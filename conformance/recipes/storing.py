@@ -95,6 +95,7 @@ def _optimizer(
         optimizer.period,
         [tensors[index].name for index in miniature],
         first_updates,
+        optimizer.is_stock_chain,
     )
 
 

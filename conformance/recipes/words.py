@@ -40,6 +40,10 @@ _MISTAKES = {
         "gradients are cleared between the backward pass and the step of {subject}, so nothing trains",
         "Call `zero_grad()` before the backward pass, or after the step.",
     ),
+    "inherited-gradients": (
+        "{subject} also steps on the gradients that another optimizer's loss left on its tensors",
+        "Call its `zero_grad()` just before its own backward pass.",
+    ),
     "left-in-eval": (
         "{subject} stays in eval mode after its first evaluation: the loop never calls `train()`",
         "Call `train()` on it after each evaluation.",
@@ -142,6 +146,11 @@ def length(recipe: StoredRecipe) -> str:
 def pace(optimizer: StoredOptimizer) -> str:
     """How often its schedule advances."""
     return _PACES.get(optimizer.advances, optimizer.advances)
+
+
+def how_often(optimizer: StoredOptimizer) -> str:
+    """How often it steps, beside the optimizer that steps most."""
+    return f"once every {optimizer.period} updates" if optimizer.period > 1 else "in every update"
 
 
 def unit(optimizer: StoredOptimizer) -> str:

@@ -10,8 +10,9 @@ from markupsafe import Markup
 from .. import phrases, story, summary
 from ..changes import Cause, Change
 from ..families import Topic
-from ..findings import AGREEMENT, LAW, Finding, Gap
+from ..findings import AGREEMENT, LAW, RECIPE, Finding, Gap
 from ..lookup import Lookup, anchor
+from ..outline import RateCurve
 from ..repro import laws, scripts
 from . import figures
 
@@ -24,6 +25,7 @@ _NOT_WRONG = (
     "Neither is wrong, but the same hyperparameters train differently on each side. Allow for that when you "
     "move a recipe from one to the other: `optconform port` does it for you."
 )
+_UNDO_OR_ACCEPT = "If you did not mean this, undo the edit. If you did, accept the change into the baseline."
 
 
 @dataclass(frozen=True)
@@ -124,25 +126,29 @@ class Card:
     affects: str = ""
     advice: str = ""
     waiver: str = ""
+    curves: Sequence[RateCurve] = ()
 
 
 def of_cause(cause: Cause, lookup: Lookup, section: str, before: Lookup | None = None) -> Card:
     """Returns the card of a change or a fault. `before` has the old side, if that is another run's."""
     changes = [change for change in cause.changes if change.finding.kind != AGREEMENT] or cause.changes
-    evidence = _plainest(_evidence(change, lookup, before or lookup) for change in changes[:_TRIED])
     example = changes[0].finding if changes else None
+    # A recipe is read and not played, so its title has all the evidence that there is.
+    is_read = example is not None and example.kind == RECIPE
+    evidence = _plainest(_evidence(change, lookup, before or lookup) for change in changes[:_TRIED])
     return Card(
         id=anchor(section, cause.who, cause.what, example and example.label, example and example.environment),
         who=cause.who,
         what=cause.what,
         details=story.details(cause),
         sides=_sides(changes[0], lookup, is_across_runs=bool(before)) if changes else [],
-        evidence=evidence,
+        evidence=None if is_read else evidence,
         keywords=_keywords(lookup, cause.findings),
         findings=cause.findings,
         affects=cause.affects,
-        advice=cause.advice,
+        advice=cause.advice or (_UNDO_OR_ACCEPT if is_read else ""),
         waiver=cause.waiver,
+        curves=cause.curves,
     )
 
 

@@ -1,6 +1,7 @@
 """The HTML report: one file that needs no network."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..comparison import Comparison
 from ..findings import Question
 from ..lookup import Lookup
 from ..model import Results
-from ..outline import Outline
+from ..outline import RateCurve
 from . import cards, figures, ledger, matrix, momentum, pages
 
 LARGEST = 3_000_000
@@ -42,8 +43,10 @@ class _PlotBudget:
     def __init__(self, left: int) -> None:
         self.left = left
 
-    def draw(self, evidence: cards.Evidence | None) -> Markup:
-        plot = evidence.plot() if evidence and self.left else Markup()
+    def draw(self, card: cards.Card) -> Markup:
+        if not self.left:
+            return Markup()
+        plot = card.evidence.plot() if card.evidence else _rates_of(card.curves)
         if plot:
             self.left -= 1
         return plot
@@ -90,9 +93,9 @@ def _view(told: story.Story, lookup: Lookup, comparison: Comparison | None, most
     }
 
 
-def _rates_of(outline: Outline) -> Markup:
+def _rates_of(rates: Sequence[RateCurve]) -> Markup:
     """The plot of a recipe's learning rates; empty if it has none."""
-    whole = [curve for curve in outline.curves if 0 < len(curve.steps) == len(curve.rates) <= 2000]
+    whole = [curve for curve in rates if 0 < len(curve.steps) == len(curve.rates) <= 2000]
     curves = [
         figures.Curve(curve.name, curve.steps, curve.rates, *look)
         for curve, look in zip(whole, _CURVE_LOOKS, strict=False)

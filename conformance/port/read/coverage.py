@@ -32,6 +32,7 @@ _MISTAKES = {
     "updates-discarded": "updated parameters that the loop drops",
     "stale-tensors": "an optimizer that holds tensors which are not the model's",
     "never-cleared": "gradients that are never cleared",
+    "inherited-gradients": "gradients that another optimizer's loss leaves behind",
     "scheduler-first": "a scheduler that is stepped before the optimizer",
     "clipped-while-scaled": "clipping of gradients that are still scaled",
     "scheduler-never-stepped": "a scheduler that was not seen to step",
