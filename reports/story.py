@@ -11,6 +11,7 @@ from .findings import LAW, Finding
 from .lookup import Lookup
 from .model import Results
 from .outline import Outline
+from .recipe import OPTIMIZER_SEPARATOR
 
 Tone = Literal["good", "warn", "bad", "plain"]
 
@@ -172,7 +173,7 @@ def _laws_that_hold(lookup: Lookup) -> str:
 
 
 def _named(targets: Iterable[str]) -> str:
-    names = sorted(targets)
+    names = sorted({target.partition(OPTIMIZER_SEPARATOR)[0] for target in targets})
     return summary.listed(names) if len(names) in (1, 2) else summary.count(len(names), "target")
 
 

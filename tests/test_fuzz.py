@@ -195,6 +195,19 @@ def test_check_refuses_a_broken_baseline(good, tmp_path, words):
     assert project.baseline.name in printed
 
 
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["check", "--baseline", "optconform-basline.json"], "Did you mean optconform-baseline.json?"),
+        (["run", "pyhton train.py"], 'Start it as "python train.py'),
+    ],
+)
+def test_a_slip_of_the_finger_gets_what_was_meant(cli, tmp_path, arguments, advice):
+    (tmp_path / "optconform-baseline.json").touch()
+    done = cli(*arguments, cwd=tmp_path)
+    assert done.returncode == 2 and advice in done.stderr
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("command", [["diff", "good.json"], ["report"], ["check", "--update", "--baseline"]])
 def test_the_other_commands_refuse_it_too(good, tmp_path, command):

@@ -298,6 +298,19 @@ def test_a_factory_gets_one_verdict_and_its_recipe_is_shown(cli, repository, tmp
         ]
 
 
+@pytest.mark.thorough
+def test_an_edited_schedule_is_drawn_on_the_first_screen_with_what_to_do(cli, repository, tmp_path):
+    source = (repository / "examples" / "torch" / "per_epoch.py").read_text()
+    (tmp_path / "train.py").write_text(source)
+    assert cli("check", "python train.py", "--update", cwd=tmp_path).returncode == 0
+    (tmp_path / "train.py").write_text(source.replace("[30, 60]", "[20, 60]"))
+    assert cli("check", cwd=tmp_path).returncode == 1
+    with browser.opened(tmp_path / "optconform-out" / "report.html") as page:
+        assert re.search(r"to \[20, 60\].*What to do.*undo the edit.*before.*now", first_screen(page))
+        assert not page.locator("#changed .finding details").count()
+        browser.assert_sound(page)
+
+
 @pytest.mark.slow
 def test_a_failed_port_says_so_first_and_why(cli, tmp_path):
     (tmp_path / "mine.py").write_text(

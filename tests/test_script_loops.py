@@ -6,6 +6,7 @@ from torch_loops import (
     BARE,
     BY_DATA,
     CALLBACK,
+    CHECKPOINTED,
     EPOCHS,
     EVALUATED,
     FINE_TUNED,
@@ -16,6 +17,7 @@ from torch_loops import (
     PHASES,
     PLAIN,
     SCALED,
+    SHARED_GRADIENTS,
     START,
     TESTED_AT_THE_END,
     VALIDATED,
@@ -39,17 +41,6 @@ GAN_CLEARED_LATE = GAN.replace(
     "critic_optimizer.zero_grad()", "critic_optimizer.zero_grad()  # early"
 ).replace("critic_optimizer.step()", "critic_optimizer.step(); critic_optimizer.zero_grad()")
 EVERY_SECOND_STEP = GAN_CLEARED_LATE.replace("step % 3 == 0", "step % 2 == 1")
-TWO_PACES = (
-    START
-    + """
-optimizer, slow = torch.optim.SGD(model[2].parameters(), 0.1), torch.optim.Adam(model[:2].parameters())
-for step in range(1, 101):
-    learn()
-    if step % 3 == 0:
-        slow.step(); slow.zero_grad()
-    optimizer.step()
-"""
-)
 EDITS = [
     (VALIDATED, "    net.train()\n", "", "stays in eval mode after its first evaluation"),
     (EPOCHS, "    model.train()\n", "    model.eval()\n", "Classifier is trained in eval mode"),
@@ -79,6 +70,7 @@ EDITS = [
     (BARE, "parameters(), 1.0)", "parameters(), 1.0, 'inf')", "global inf-norm of 1"),
     (BARE, "ACCUMULATION = 4", "ACCUMULATION = 1", "accumulation went from 4 to 1"),
     (BARE, "loss / ACCUMULATION", "loss", "no longer divided by the 4"),
+    (CHECKPOINTED, "loss / 2", "loss", "no longer divided by the 2"),
     (BARE, "1 - 0.999", "1 - 0.9999", "`decay` went from 0.999 to 0.9999"),
     (BARE, UNSCALE, "", "clipped before they are unscaled"),
     (BARE, "    optimizer.zero_grad()\n", "", "never cleared"),
@@ -132,7 +124,7 @@ HARMLESS = [
     (GAN, "critic", "discriminator"),
     (PLAIN, "optimizer.zero_grad()", "model.zero_grad(set_to_none=False)"),
 ]
-SOUND = [BARE, EPOCHS, GAN, GAN_CLEARED_LATE, TWO_PACES, PLAIN, IN_TURN, SCALED, EVALUATED]
+SOUND = [BARE, EPOCHS, GAN, GAN_CLEARED_LATE, *SHARED_GRADIENTS, PLAIN, IN_TURN, SCALED, EVALUATED]
 SLIGHT_AND_GRAVE = BARE.replace("parameters(), 1.0)", "parameters(), 0.01)").replace(
     '"weight_decay": 0.1', '"weight_decay": 0.11'
 )

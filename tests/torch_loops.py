@@ -76,6 +76,61 @@ for step in range(500):
         each.step()
 """
 )
+_BODY_AND_HEAD = (
+    START
+    + """
+optimizer, body = torch.optim.SGD(model[2].parameters(), 0.1), torch.optim.Adam(model[:2].parameters())
+x = torch.randn(8, 4, requires_grad=True)
+"""
+)
+# Two or three optimizers whose tensors get gradients from the same losses, on purpose.
+SHARED_GRADIENTS = [
+    _BODY_AND_HEAD + loop
+    for loop in (
+        """
+for step in range(1, 101):
+    learn()
+    if step % 3 == 0:
+        body.step(); body.zero_grad()
+    optimizer.step()
+""",
+        """
+for step in range(100):
+    learn()
+    model[:2](x).sin().mean().backward()
+    optimizer.step(); body.step(); body.zero_grad()
+""",
+        """
+for step in range(100):
+    model.zero_grad()
+    for _ in range(2):
+        model[2](x).square().mean().backward()
+        model[:2](x).sin().mean().backward()
+    optimizer.step(); body.step()
+""",
+        """
+second = nn.Linear(4, 1)
+other = torch.optim.SGD(second.parameters(), 0.1)
+for step in range(100):
+    learn(); optimizer.step()
+    second(model[:2](x)).square().mean().backward()
+    body.step(); body.zero_grad()
+    other.step(); other.zero_grad()
+""",
+    )
+]
+CHECKPOINTED = (
+    _BODY_AND_HEAD
+    + """
+from torch.utils.checkpoint import checkpoint
+for step in range(100):
+    model.zero_grad()
+    for _ in range(2):
+        loss = model[2](checkpoint(model[:2], x, use_reentrant=True)).square().mean()
+        (loss / 2).backward()
+    optimizer.step(); body.step()
+"""
+)
 VALIDATED = (
     START.replace("nn.LayerNorm(4)", "nn.Dropout(0.1)")
     + """

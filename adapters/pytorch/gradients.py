@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,13 +30,10 @@ class GradientFlow:
     param: Any
     size: float
     """Of its huge gradient, relative to the others'."""
-    count: int = 0
-    """The gradients since it was cleared or last used."""
+    passes: list[int] = field(default_factory=list)
+    """The number of the backward pass of each gradient since it was cleared or last used."""
     is_used: bool = False
     """Whether it still holds what an update has used."""
-    first_backward: int = -1
-    last_backward: int = -1
-    """The numbers of the backward passes that gave the first and the last of those gradients."""
     sent: Any = None
     """The sum of the huge gradients since it was cleared."""
     shrank_early: bool = False
@@ -60,8 +57,7 @@ class Gradients:
                 continue
             flow = self.flows[id(param)] = GradientFlow(param, 1 + len(self.flows) % 16 / 16)
             if param.grad is not None:
-                flow.count = 1
-                flow.first_backward = flow.last_backward = self.backward_calls
+                flow.passes.append(self.backward_calls)
                 self.trained.add(id(param))
             hook = torch.utils.hooks.unserializable_hook(functools.partial(self._arrives, flow))
             self.handles.append(param.register_hook(hook))
@@ -84,11 +80,8 @@ class Gradients:
     def _arrives(self, flow: GradientFlow, gradient: Any) -> Any:
         held = flow.param.grad
         if held is None or not (held._nnz() if held.is_sparse else held.count_nonzero()):
-            flow.count, flow.is_used, flow.sent = 0, False, None
-        if not flow.count:
-            flow.first_backward = self.backward_calls
-        flow.count += 1
-        flow.last_backward = self.backward_calls
+            flow.passes, flow.is_used, flow.sent = [], False, None
+        flow.passes.append(self.backward_calls)
         self.trained.add(id(flow.param))
         if not self.huge or gradient is None or gradient.is_sparse or not gradient.is_floating_point():
             return None
@@ -114,13 +107,10 @@ class Gradients:
                 self.probed[id(flow.param)] = ProbedGradient(flow.sent, left, coarse, flow.shrank_early)
 
 
-def backward_passes(flows: Sequence[GradientFlow]) -> range:
+def backward_passes(flows: Sequence[GradientFlow]) -> list[int]:
     """`Update.passes`. A tensor that the last pass did not reach may have been cleared since, unseen."""
-    reached = [flow for flow in flows if flow.count]
-    if not reached:
-        return range(0)
-    last = max(flow.last_backward for flow in reached)
-    return range(min(flow.first_backward for flow in reached if flow.last_backward == last), last + 1)
+    last = max((flow.passes[-1] for flow in flows if flow.passes), default=None)
+    return sorted({number for flow in flows if last in flow.passes for number in flow.passes})
 
 
 def _ends(tensor: Any) -> np.ndarray:

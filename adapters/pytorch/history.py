@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,8 +36,10 @@ class Update:
     clock: int = 0
     """The updates that the busiest optimizer had begun."""
     gradients: int = 0
-    passes: range = range(0)
-    """The numbers of the backward passes, from the first to the last whose gradients it holds."""
+    passes: list[int] = field(default_factory=list)
+    """The numbers of the backward passes whose gradients it holds."""
+    backward_calls: int = 0
+    """Those that the script had made by then."""
     is_skipped: bool = False
     """By a loss scaler, after an overflow."""
     samples: dict[str, list[Any]] = field(default_factory=dict)
@@ -133,17 +136,18 @@ class OptimizerHistory:
 
     def shares_backward(self, other: OptimizerHistory) -> bool:
         """Whether both step after the same backward pass."""
-        ends = {update.passes.stop for update in other.updates[1:]}
-        return any(update.passes.stop in ends for update in self.updates[1:])
+        ends = [update.passes[-1:] for update in other.updates[1:]]
+        return any(update.passes[-1:] in ends for update in self.updates[1:])
 
-    def inherits_gradients(self, other: OptimizerHistory) -> bool:
-        """Whether an update starts from gradients that `other` has stepped on, and adds a loss of its own."""
-        theirs = [update.passes for update in other.updates if update.passes]
-        for own in (update.passes for update in self.updates if update.passes):
-            starts_in_theirs = any(own[0] in passes for passes in theirs)
-            ends_in_theirs = any(own[-1] in passes for passes in theirs)
-            # Until `other` has stepped again, it may yet use the last pass too.
-            if starts_in_theirs and not ends_in_theirs and own[-1] < theirs[-1][0]:
+    def inherits_gradients(self, others: Sequence[OptimizerHistory]) -> bool:
+        """Whether an update starts from a pass that another has stepped on, and adds a loss of its own."""
+        theirs = [update for other in others for update in other.updates]
+        for passes in (update.passes for update in self.updates if len(update.passes) > 1):
+            first, last = passes[0], passes[-1]
+            is_left_over = any(first in each.passes and each.backward_calls < last for each in theirs)
+            is_own = not any(last in each.passes for each in theirs)
+            is_settled = any(each.backward_calls > last for each in theirs)  # or they may yet use it too
+            if is_left_over and is_own and is_settled:
                 return True
         return False
 

@@ -172,7 +172,7 @@ class ScriptReader:
     def _inherited_gradients(self) -> Iterator[Mistake]:
         """As when a generator's loss leaves gradients on the critic, and nothing clears them."""
         for history in self.histories:
-            if any(history.inherits_gradients(other) for other in self.histories if other is not history):
+            if history.inherits_gradients([other for other in self.histories if other is not history]):
                 yield Mistake("inherited-gradients", type(history.optimizer).__name__)
 
     def _mode_mistakes(self) -> Iterator[Mistake]:

@@ -61,7 +61,7 @@ class TorchWatcher:
         self.altered_at: _Progress | None = None
         """How far the script had come when its gradients began to be replaced."""
         self.copies: list[averaging.WeightCopies] = []
-        self.skips_huge = False
+        self.skips_huge = self.is_in_backward = False
         self.late_hook = _undisturbed(lambda optimizer, *_: self._before_update(optimizer))
         self.patches = contextlib.ExitStack()
 
@@ -104,6 +104,8 @@ class TorchWatcher:
     # What happens between updates
 
     def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.is_in_backward:  # activation checkpointing makes a pass of its own for each block
+            return original(tensors, *args, **kwargs)
         self.gradients.backward_calls += 1
         calls = self.gradients.backward_calls
         if not self.histories and calls > _MOST_BACKWARD and not self.session.updates:
@@ -115,8 +117,11 @@ class TorchWatcher:
             if calls - self.altered_at.backward_calls > 3 * usual + 2:
                 self.skips_huge = True
                 self._finish()
-        self.loss_factors = constant_factors(tensors)
-        return original(tensors, *args, **kwargs)
+        self.loss_factors, self.is_in_backward = constant_factors(tensors), True
+        try:
+            return original(tensors, *args, **kwargs)
+        finally:
+            self.is_in_backward = False
 
     def _next_batch(self, original: Any, iterator: Any) -> Any:
         batch = original(iterator)
@@ -209,9 +214,9 @@ class TorchWatcher:
         if "gradients" in update.samples:
             return  # a line search evaluates its closure again
         flows = self.gradients.of(inventory.held_by(optimizer))
-        update.gradients = max((flow.count for flow in flows), default=0)
-        update.passes = backward_passes(flows)
-        history.never_clears |= any(flow.is_used and flow.count for flow in flows)
+        update.gradients = max((len(flow.passes) for flow in flows), default=0)
+        update.passes, update.backward_calls = backward_passes(flows), self.gradients.backward_calls
+        history.never_clears |= any(flow.is_used and flow.passes for flow in flows)
         history.clears_early |= bool(update.gradients) and all(flow.param.grad is None for flow in flows)
         history.loss_factors = self.loss_factors
         history.batches_per_epoch = history.batches_per_epoch or self.batches_per_epoch
@@ -233,7 +238,7 @@ class TorchWatcher:
     def _end(self, optimizer: Any) -> None:
         self.histories[id(optimizer)].end()
         for flow in self.gradients.of(inventory.held_by(optimizer)):
-            flow.count, flow.is_used = 0, True
+            flow.passes, flow.is_used = [], True
         self.session.updates = self.busiest
         if not self.altered_at and self.busiest >= UPDATES - 1:
             waiting = self.unstepped() or any(len(history.updates) < 2 for history in self.histories.values())

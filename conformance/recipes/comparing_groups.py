@@ -123,7 +123,7 @@ class GroupComparison:
             found += _of_option(option, changes, new, len(tensors))
         found += _of_schedule(old, new, pairs, len(tensors), new_rates)
         who = f"{_label(self.new, index)}: " if len(self.new.optimizers) > 1 else ""
-        yield from (replace(difference, what=who + difference.what) for difference in found)
+        yield from (replace(difference, what=who + difference.what, optimizer=index) for difference in found)
 
 
 def tensor_names(recipe: StoredRecipe) -> set[str]:

@@ -31,6 +31,8 @@ class RecipeDifference:
     """Whether the miniatures are no longer the same, so that their findings cannot be compared."""
     distance: float = 0.0
     """How far a setting has moved, from 0 to 1. It ranks a change that has no size."""
+    optimizer: int = 0
+    """The index of the one whose options or schedule it is about."""
 
 
 @dataclass

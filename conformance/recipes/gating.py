@@ -90,7 +90,7 @@ class RecipeChanges:
         for difference in found:
             cause = _cause(name, difference, f"{moved}: " if moved and difference.fails else "")
             if difference.part == "schedule" and difference.size:
-                cause = replace(cause, curves=outlines.parting_curves(old, new))
+                cause = replace(cause, curves=outlines.parting_curves(old, new, difference.optimizer))
             (self.failures if difference.fails else self.notices).append(cause)
         # Keras and optax clip inside the optimizer, so that the miniature changes with the loop.
         is_loop_inside = bool(settings) and any(each.fails and each.part == "loop" for each in found)
@@ -154,7 +154,9 @@ def _as_measured(
 ) -> RecipeDifference:
     """Adds what the miniatures showed of other classes or chains, whose tensors and settings are the same."""
     if causes:
-        return dataclasses.replace(replaced, what=f"{replaced.what}; {causes[0].what}", size=causes[0].size)
+        # A changed trait, such as where weight decay goes in, says more than a recording does.
+        cause = next((each for each in causes if each.findings[0].kind != "recording"), causes[0])
+        return dataclasses.replace(replaced, what=f"{replaced.what}; {cause.what}", size=causes[0].size)
     pairs = zip(old.optimizers, new.optimizers, strict=False)
     if len(old.optimizers) == len(new.optimizers) and all(_is_respelled(was, now) for was, now in pairs):
         return RecipeDifference(replaced.part, f"{replaced.what}, with the same updates", fails=False)

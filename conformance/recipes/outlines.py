@@ -151,9 +151,10 @@ def _curves(recipe: StoredRecipe) -> Iterator[RateCurve]:
                 yield RateCurve(f"group {label}{by}", [point.step for point in known], rates)
 
 
-def parting_curves(old: StoredRecipe, new: StoredRecipe) -> list[RateCurve]:
-    """The learning rate before and now, of the first group whose curve has changed."""
-    then, now = ({curve.name: curve for curve in _curves(side)} for side in (old, new))
+def parting_curves(old: StoredRecipe, new: StoredRecipe, optimizer: int) -> list[RateCurve]:
+    """The learning rate before and now, of the optimizer's first group whose curve has changed."""
+    alone = (replace(side, optimizers=[side.optimizers[optimizer]]) for side in (old, new))
+    then, now = ({curve.name: curve for curve in _curves(side)} for side in alone)
     for name in then:
         if name in now and then[name] != now[name]:
             return [replace(then[name], name=f"{name}, before"), replace(now[name], name="now")]
