@@ -18,6 +18,11 @@ def single(values: np.ndarray | float) -> np.ndarray:
 
 def dyadic(seed: int, *shape: int) -> np.ndarray:
     """Seeded multiples of 1/64 with a size from 1/4 to 1, which even bfloat16 holds exactly."""
+    return _dyadic(seed, shape).copy()
+
+
+@functools.lru_cache(64)
+def _dyadic(seed: int, shape: tuple[int, ...]) -> np.ndarray:
     random = np.random.RandomState(seed)
     return random.randint(16, 65, shape) * random.choice([1, 1, -1], shape) / 64
 

@@ -42,13 +42,14 @@ class Covering:
     def allows(self, row: Row) -> bool:
         """Whether a completed row can be played, as far as is known."""
         has_each_factor_once = len({self.factors[choice] for choice in row}) == len(row)
-        return has_each_factor_once and not any(conflict <= row for conflict in self.conflicts)
+        return has_each_factor_once and not any(map(row.issuperset, self.conflicts))
 
     def extended(self, row: Row, choices: Iterable[int]) -> Row:
         """The row, with each of these choices that fits beside it and those before."""
+        taken = {self.factors[choice] for choice in row}
         for choice in choices:
-            if self.allows(larger := self.completed(row | {choice})):
-                row = larger
+            if self.factors[choice] not in taken and self.allows(larger := self.completed(row | {choice})):
+                row, taken = larger, {self.factors[choice] for choice in larger}
         return row
 
     def next_row(self, candidates: Sequence[int]) -> Row | None:
@@ -97,13 +98,14 @@ class Covering:
             alike[functools.reduce(operator.and_, (having[choice] for choice in group))].append(group)
         absent = [group for group in alike.pop(0, []) if self.allows(self.completed(group))]
         confounded = [same for same in alike.values() if len(same) > 1]
-        if len(absent) + sum(map(len, confounded)) <= _FEW * len(groups):
+        sizes = list(map(len, confounded))
+        if len(absent) + sum(sizes) <= _FEW * len(groups):
             return None
 
         def separated(row: Row) -> int:
-            counts = ((sum(group <= row for group in same), len(same)) for same in confounded)
-            parted = sum(min(inside, total - inside) for inside, total in counts)
-            return parted + sum(group <= row for group in absent)
+            inside = [sum(map(row.issuperset, same)) for same in confounded]
+            parted = sum(min(count, size - count) for count, size in zip(inside, sizes, strict=True))
+            return parted + sum(map(row.issuperset, absent))
 
         best = max((self._random_row(candidates, likely) for _ in range(_TRIED)), key=separated)
         return best if separated(best) else None

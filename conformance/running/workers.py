@@ -1,12 +1,14 @@
 """The tool's end of a worker process, and the same interface inside this process."""
 
 import contextlib
+import math
 import os
 import re
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -78,6 +80,8 @@ class Worker:
         """Reads what the running process prints."""
         self.sweeper = threading.Thread()
         """Waits for that process to end."""
+        self.deadline = math.inf
+        """When the process is killed, unless it has answered."""
 
     def __enter__(self) -> "Worker":
         return self
@@ -92,24 +96,16 @@ class Worker:
             fresh = self.process is None
             process = self.process or self._start()
         assert process.stdin and process.stdout
-        late = threading.Event()
-
-        def give_up() -> None:
-            late.set()
-            _kill(process)
-
-        alarm = threading.Timer(timeout, give_up)
-        alarm.daemon = True
-        alarm.start()
+        deadline = self.deadline = time.monotonic() + timeout
         try:
             if fresh and wire.GREETING not in process.stdout:
                 raise EOFError
             wire.send(process.stdin, [request, arguments])
             reply = wire.receive(process.stdout)
         except (EOFError, OSError, ValueError):
-            raise self._death(process, timeout if late.is_set() else 0) from None
+            raise self._death(process, timeout if time.monotonic() > deadline else 0) from None
         finally:
-            alarm.cancel()
+            self.deadline = math.inf
         return _result(reply)
 
     def close(self) -> None:
@@ -139,7 +135,15 @@ class Worker:
         self.sweeper = threading.Thread(target=_sweep, args=[self.process], daemon=True)
         self.drain.start()
         self.sweeper.start()
+        threading.Thread(target=self._enforce_deadlines, args=[self.process], daemon=True).start()
         return self.process
+
+    def _enforce_deadlines(self, process: subprocess.Popen[bytes]) -> None:
+        # A timer for each request would start thousands of threads.
+        while process.returncode is None:
+            if time.monotonic() > self.deadline:
+                _kill(process)
+            time.sleep(0.1)
 
     def _drain(self, stream: Any) -> None:
         with stream:
