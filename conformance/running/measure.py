@@ -47,6 +47,18 @@ def examine(subject: Subject, settings: Settings, baseline: Results | None = Non
             laws_check.check(subject, notes)
     except CannotMeasure as error:
         notes.problems.append(f"{subject.name}: {error}.")
+    except (BadInput, Failed):
+        raise
+    except Exception as error:  # a bug here must not cost the other targets, or pass for a change
+        if settings.verbose:
+            raise
+        detail = f"optconform itself failed on it ({error!r}). --verbose shows where."
+        notes.problems.append(f"{subject.name}: {detail}")
+        notes.findings.append(
+            Finding(
+                subject.name, subject.paths[0].name, "", "path", "error", detail=detail, failure="stopped"
+            )
+        )
     notes.problems[:0] = [f"{subject.name}: {failure}" for failure in subject.interruptions]
     return notes
 
