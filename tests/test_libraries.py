@@ -158,6 +158,13 @@ def test_a_dot_for_the_colon_is_explained():
         optconform.run("schedulefree.SGDScheduleFree")
 
 
+@pytest.mark.slow
+def test_shampoo_is_measured_to_the_end():
+    results = optconform.run("pytorch_optimizer:ScalableShampoo")
+    assert not results.problems
+    assert any("block_size" in finding.case.options for finding in results.findings if finding.recording)
+
+
 @pytest.mark.thorough
 def test_an_algorithm_that_only_resembles_a_rule_needs_no_attention(channel):
     subject = opened(channel, "pytorch_optimizer:AdamP")

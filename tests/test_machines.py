@@ -58,6 +58,19 @@ def test_running_out_of_memory_is_no_change(project):
     assert "out of memory" in project.run(3, "check")
 
 
+def test_a_bug_of_the_tool_s_own_is_no_change_and_no_traceback(project):
+    project.run(0, "check", "toy.Momentum", "--update")
+    project.write(
+        "buggy.py",
+        "from optconform.recording import survey\nfrom optconform.cli import main\n"
+        "survey.Survey.run = lambda _: {}['momentum']\nmain()",
+    )
+    command, env = [sys.executable, "buggy.py", "check"], {**os.environ, **project.env, "COLUMNS": "1000"}
+    done = subprocess.run(command, cwd=project.folder, env=env, capture_output=True, encoding="utf-8")
+    assert done.returncode == 3 and "Traceback" not in done.stderr, done.stdout + done.stderr
+    assert "toy.Momentum: optconform itself failed on it (KeyError('momentum'))" in done.stdout + done.stderr
+
+
 @pytest.mark.slow
 def test_each_framework_is_seen_to_run_out_of_memory():
     import jax.numpy as jnp

@@ -148,6 +148,16 @@ def test_an_optimizer_that_keeps_its_options_as_attributes():
     optconform.assert_follows(Mine, momentum_rule="rule-1")
 
 
+def test_nesterov_with_a_momentum_that_cannot_be_set():
+    import torch
+
+    class Mine(torch.optim.SGD):
+        def __init__(self, params, lr=0.1, nesterov=True):
+            super().__init__(params, lr, momentum=0.75, nesterov=nesterov)
+
+    optconform.assert_follows(Mine, momentum_rule="rule-2")
+
+
 @pytest.mark.slow
 def test_own_targets_of_the_other_frameworks(repository):
     names = {

@@ -1,6 +1,5 @@
 """The gate's side of recipes: their changes as causes, and what those mean for the other findings."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -14,13 +13,14 @@ from optconform.reports.changes import Cause, Change
 from optconform.reports.comparison import Comparison
 from optconform.reports.findings import RECIPE, Finding, Key
 from optconform.reports.model import Results, Target
-from optconform.reports.recipe import StoredOptimizer, StoredRecipe
+from optconform.reports.recipe import StoredRecipe
 from optconform.running import selection
 
 from . import outlines
 from .command import is_script
 from .comparing import differences, replacement
 from .difference import RecipeDifference
+from .replacing import as_measured
 
 _SHAPING_PARTS = {"parameters", "optimizers", "groups", "schedule"}
 """The parts that a miniature is made from. They refer to each other, so they are accepted together."""
@@ -82,7 +82,7 @@ class RecipeChanges:
         steps = [change for change in changes if change.finding.kind != "default"]
         replaced = replacement(old, new)
         if replaced and [each for each in found if each.reshapes] == [replaced]:
-            judged = _as_measured(replaced, miniatures.causes_of(steps), old, new)
+            judged = as_measured(replaced, miniatures.causes_of(steps), old, new)
             found[found.index(replaced)] = judged
             if not judged.fails:
                 self.rewritten.append(name)
@@ -147,31 +147,6 @@ def _is_whole_stand_in(recipe: StoredRecipe) -> bool:
     """Whether its one miniature is the stand-in model, which is what format 1 measured too."""
     sizes = [len(optimizer.miniature) for optimizer in recipe.optimizers]
     return recipe.stand_in and sizes == [len(STAND_IN_RANKS)]
-
-
-def _as_measured(
-    replaced: RecipeDifference, causes: Sequence[Cause], old: StoredRecipe, new: StoredRecipe
-) -> RecipeDifference:
-    """Adds what the miniatures showed of other classes or chains, whose tensors and settings are the same."""
-    if causes:
-        # A changed trait, such as where weight decay goes in, says more than a recording does.
-        cause = next((each for each in causes if each.findings[0].kind != "recording"), causes[0])
-        return dataclasses.replace(replaced, what=f"{replaced.what}; {cause.what}", size=causes[0].size)
-    pairs = zip(old.optimizers, new.optimizers, strict=False)
-    if len(old.optimizers) == len(new.optimizers) and all(_is_respelled(was, now) for was, now in pairs):
-        return RecipeDifference(replaced.part, f"{replaced.what}, with the same updates", fails=False)
-    return replaced
-
-
-def _is_respelled(old: StoredOptimizer, new: StoredOptimizer) -> bool:
-    """Whether equal miniatures vouch for the real tensors. For a class, such as 8-bit Adam, they do not."""
-
-    def switched_on(side: StoredOptimizer) -> set[str]:
-        everything = [side.options, *(group.options for group in side.groups)]
-        return {name for options in everything for name, value in options.items() if value}
-
-    is_shown = all(side.is_stock_chain and side.miniature for side in (old, new))
-    return is_shown and switched_on(old) == switched_on(new)
 
 
 def _cause(name: str, difference: RecipeDifference, upgrade: str) -> Cause:

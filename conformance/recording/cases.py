@@ -4,6 +4,7 @@ Which there are depends on what the target offers, and never on its name or on t
 """
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from optconform.adapters.scenario import Info
 from optconform.reports.findings import Case
 
 from . import fixed, options
+from .events import KINDS_OF_EVENT
 from .scenarios import Stage
 
 Grade = Literal["default", "ordinary", "edge", "coarse", "alone"]
@@ -24,6 +26,7 @@ _DEFAULT_STEPS = {"optimizer": 12, "recipe": 12, "schedule": 27}
 _LONG_STEPS = 2000
 _STRETCH = 128
 _RESUME_POINTS = (1, 3, 4, 5)
+_BLOCK = re.compile(r".*(block|chunk)_?size")
 
 
 @dataclass(frozen=True)
@@ -167,10 +170,15 @@ def needs(all_choices: Sequence[Choice], choice: Choice) -> list[int]:
 
 
 def clashes(all_choices: Sequence[Choice]) -> list[frozenset[int]]:
-    """The pairs of choices that no scenario can have."""
+    """The pairs of choices that no scenario can have, or that would take too long."""
     places = {repr(choice.events): index for index, choice in enumerate(all_choices)}
     found = [frozenset(places.get(repr(events), -1) for events in clash) for clash in _CLASHES]
-    return [pair for pair in found if -1 not in pair]
+    # Tiny blocks cut a big matrix into thousands, and Shampoo takes the roots of each.
+    blocks = [index for index, choice in enumerate(all_choices) if any(map(_BLOCK.fullmatch, choice.options))]
+    big = [
+        index for index, choice in enumerate(all_choices) if KINDS_OF_EVENT["big"].occurs_in(choice.events)
+    ]
+    return [*(pair for pair in found if -1 not in pair), *map(frozenset, itertools.product(blocks, big))]
 
 
 def case_of(info: Info, chosen: Iterable[Choice] = (), /, **events: Any) -> Case:
