@@ -125,9 +125,9 @@ def check(
 ) -> Comparison:
     """Measures the targets, by default those that the baseline chose, and compares them with it."""
     if not baseline.exists():
-        beside = [str(file) for file in baseline.parent.glob("*.json")]
-        if meant := difflib.get_close_matches(str(baseline), beside, 1, cutoff=0.9):
-            raise BadInput(f"There is no baseline {baseline}. Did you mean {meant[0]}?")
+        beside = [file.name for file in baseline.parent.glob("*.json")]
+        if meant := difflib.get_close_matches(baseline.name, beside, 1, cutoff=0.9):
+            raise BadInput(f"There is no baseline {baseline}. Did you mean {baseline.with_name(meant[0])}?")
         raise BadInput(
             f"There is no baseline {baseline}. To make one, run:\n    {accept or 'check --update'}"
         )
