@@ -21,7 +21,7 @@ Curves = dict[str, np.ndarray]
 def add(notes: Notes, observation: Observation) -> None:
     """Keeps a figure's worth of a played SGD probe, if it is one that the report draws."""
     probe, scenario = observation.experiment.probe, observation.scenario
-    hyper = {**observation.exact, **observation.read}
+    hyper = observation.hyperparameters
     if scenario.lr is None or scenario.scheduled or "momentum" not in observation.present:
         return
     lr, momentum, nesterov = scenario.lr, np.ravel(hyper["momentum"]).squeeze(), hyper.get("nesterov", False)

@@ -201,8 +201,7 @@ class Identification:
 
 def _look_ahead(observation: Observation, stored: Trial) -> Verdict:
     """The textbook's look-ahead point moves by −ηg + α_{k+1}v: rule 1's stored form, with the next α."""
-    momentum = {**observation.exact, **observation.read}["momentum"]
-    alpha = momentum + np.zeros((observation.scenario.steps, 1))
+    alpha = observation.hyperparameters["momentum"] + np.zeros((observation.scenario.steps, 1))
     precision = PRECISIONS[observation.scenario.dtype]
     next_momentum = np.vstack([alpha[1:], alpha[-1:]])
     textbook = observation.trial({"momentum-rule": ["rule-1"]}, precision, next_momentum=next_momentum)

@@ -42,6 +42,8 @@ class Observation:
         """By role, those that are only known from the target, which may have rounded them."""
         self.exact = {role: v for role, v in self._set_hyperparameters().items() if role not in self.read}
         """By role, those that the scenario set."""
+        self.hyperparameters = {**self.exact, **self.read}
+        """By role, all of them."""
         self.present = self._present()
         """The hyperparameters and events that are in play, as `Trait.needs` names them."""
 
@@ -109,7 +111,7 @@ class Observation:
         return np.array([[group.get(name, default) for group in self.scenario.groups]])[:, self.tensors]
 
     def _present(self) -> set[str]:
-        probe, hyper = self.experiment.probe, {**self.exact, **self.read}
+        probe, hyper = self.experiment.probe, self.hyperparameters
         switched_on = {role for role, value in hyper.items() if np.any(value)}
         conditions = {
             "": True,

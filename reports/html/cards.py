@@ -135,14 +135,14 @@ def of_cause(cause: Cause, lookup: Lookup, section: str, before: Lookup | None =
     example = changes[0].finding if changes else None
     # A recipe is read and not played, so its title has all the evidence that there is.
     is_read = example is not None and example.kind == RECIPE
-    evidence = _plainest(_evidence(change, lookup, before or lookup) for change in changes[:_TRIED])
+    played = [] if is_read else changes[:_TRIED]
     return Card(
         id=anchor(section, cause.who, cause.what, example and example.label, example and example.environment),
         who=cause.who,
         what=cause.what,
         details=story.details(cause),
         sides=_sides(changes[0], lookup, is_across_runs=bool(before)) if changes else [],
-        evidence=None if is_read else evidence,
+        evidence=_plainest(_evidence(change, lookup, before or lookup) for change in played),
         keywords=_keywords(lookup, cause.findings),
         findings=cause.findings,
         affects=cause.affects,
